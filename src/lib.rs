@@ -2,6 +2,7 @@
 
 mod clock;
 mod event;
+pub mod limit;
 mod retry;
 pub mod store;
 

@@ -11,6 +11,7 @@ mod dedup;
 mod filter;
 mod key;
 mod queue;
+mod rate;
 mod replay;
 
 pub use archive::{Archive, Counts, DeadGroup, History, Presence, Record};
@@ -19,6 +20,7 @@ pub use dedup::{Claim, DedupStore, Release, Run, Standing};
 pub use filter::Filter;
 pub use key::Key;
 pub use queue::{Admission, Demand, Job, Lease, Next, Queue, Quota, Serial, Settlement, Tally};
+pub use rate::{Balance, RateStore, Take, Tier};
 pub use replay::{Replay, ReplayId, ReplayProgress, Rerun};
 
 pub use crate::clock::Clocked;
