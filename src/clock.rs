@@ -46,6 +46,10 @@ impl Clock {
 /// Longer durations are cut to this century, so that adding one to a time cannot overflow.
 pub(crate) const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
+pub(crate) fn after(time: SystemTime, duration: Duration) -> SystemTime {
+    time + duration.min(LONGEST)
+}
+
 pub(crate) fn micros(duration: Duration) -> i64 {
     duration.min(LONGEST).as_micros() as i64
 }

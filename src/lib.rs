@@ -1,12 +1,24 @@
 //! Networks deliver at least once; oncebox makes the effect happen once.
 
+mod backend;
 mod clock;
 mod event;
+mod inbox;
 pub mod limit;
+mod once;
+mod replay;
 mod retry;
+mod runtime;
 pub mod store;
+mod worker;
 
+pub use backend::memory::Memory;
 pub use clock::Clock;
 pub use event::{Authenticated, Delivery, Event, Headers, Label, Order};
+pub use inbox::{BuildError, Inbox, InboxBuilder};
+pub use once::{Context, Step, once};
 pub use retry::{Backoff, BoxError, Class, Error, ErrorKind, Failure};
-pub use store::{Filter, Replay, Status};
+pub use store::{Filter, Replay, Run, Status};
+pub use worker::{
+    DeadLetter, Extract, Form, Handler, HandlerOutput, Idempotent, IntoHandler, Json, Kinds, State,
+};

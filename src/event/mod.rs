@@ -59,6 +59,10 @@ impl Event {
         let item = self.span.clone().and_then(|span| body.get(span));
         item.map_or_else(|| body.clone(), |item| body.slice_ref(item))
     }
+
+    pub(crate) fn version(&self) -> Option<i64> {
+        self.order.as_ref()?.version
+    }
 }
 
 /// The part of a verified request that is stored.

@@ -7,13 +7,7 @@ use super::{BoxError, Class, Mark};
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
-    cause: Cause,
-}
-
-#[derive(Debug)]
-enum Cause {
-    Classified(Mark),
-    Unclassified(BoxError),
+    mark: Mark,
 }
 
 /// The cases of [`Error`].
@@ -38,11 +32,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, class: Option<Class>, cause: impl Into<BoxError>) -> Self {
-        let cause = match class {
-            Some(class) => Cause::Classified(Mark { class, cause: cause.into() }),
-            None => Cause::Unclassified(cause.into()),
-        };
-        Self { kind, cause }
+        Self { kind, mark: Mark { class, cause: cause.into() } }
     }
 
     /// Like [`new`](Self::new), with `context` ahead of the cause in the chain.
@@ -62,23 +52,19 @@ impl Error {
 
     /// What to do about it, or `None` if the error is unclassified.
     pub fn class(&self) -> Option<Class> {
-        Class::of(self)
+        self.mark.class
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Cause::Classified(Mark { cause, .. }) | Cause::Unclassified(cause)) = &self.cause;
-        fmt::Display::fmt(cause, f)
+        fmt::Display::fmt(&self.mark.cause, f)
     }
 }
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        match &self.cause {
-            Cause::Classified(mark) => Some(mark),
-            Cause::Unclassified(cause) => cause.source(),
-        }
+        Some(&self.mark)
     }
 }
 

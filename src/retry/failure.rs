@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
 use std::iter::successors;
@@ -22,9 +23,9 @@ pub enum Class {
 }
 
 impl Class {
-    /// The outermost class in an error's chain of sources, if it has one.
+    /// The class of the outermost oncebox error in a chain of sources, if it has one.
     pub fn of(error: &(dyn StdError + 'static)) -> Option<Self> {
-        chain(error).find_map(|link| Some(link.downcast_ref::<Mark>()?.class))
+        chain(error).find_map(|link| link.downcast_ref::<Mark>())?.class
     }
 }
 
@@ -117,7 +118,7 @@ impl fmt::Display for Failure {
 /// outermost type when it boxes an error, but leaves the sources as they are.
 #[derive(Debug)]
 pub(crate) struct Mark {
-    pub class: Class,
+    pub class: Option<Class>,
     /// Displayed by the error that owns the mark, so the chain goes on with this one's source.
     pub cause: BoxError,
 }
@@ -125,10 +126,10 @@ pub(crate) struct Mark {
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.class {
-            Class::Retry => f.write_str("worth retrying"),
-            Class::Later(wait) => write!(f, "worth retrying in {wait:?}"),
-            Class::Never => f.write_str("not worth retrying"),
-            Class::Unknown => f.write_str("outcome unknown"),
+            None | Some(Class::Retry) => f.write_str("worth retrying"),
+            Some(Class::Later(wait)) => write!(f, "worth retrying in {wait:?}"),
+            Some(Class::Never) => f.write_str("not worth retrying"),
+            Some(Class::Unknown) => f.write_str("outcome unknown"),
         }
     }
 }
@@ -151,6 +152,11 @@ pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
         }
     }
     text
+}
+
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 fn chain<'a>(

@@ -107,6 +107,17 @@ impl Counts {
             unhandled: 0,
         }
     }
+
+    /// Counts events that have `status` now. Successes are counted as they happen instead.
+    pub(crate) fn add(&mut self, status: Status, events: u64) {
+        match status {
+            Status::Waiting => self.waiting += events,
+            Status::Running => self.running += events,
+            Status::Dead => self.dead += events,
+            Status::Unhandled => self.unhandled += events,
+            Status::Succeeded | Status::Ignored => {}
+        }
+    }
 }
 
 /// Dead letters with the same source, type and cause.

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::event::Label;
+use crate::event::{Event, Label};
 
 /// The name of an effect in a [`DedupStore`](super::DedupStore).
 ///
@@ -35,6 +35,12 @@ impl Key {
         self.0.push(SEPARATOR);
         self.0.push_str(part.map_or("", Label::as_str));
         self
+    }
+
+    /// The whole of an event's ordering key, with its source and tenant.
+    pub(crate) fn of_order(event: &Event) -> Option<Self> {
+        let order = event.order.as_ref()?;
+        Some(Self::new(&event.source).and_optional(event.tenant.as_ref()).and(&order.key))
     }
 
     /// The form to store: the parts, each a [`Label`], joined by U+001F.

@@ -16,6 +16,7 @@ use crate::event::{Event, Label};
 #[async_trait]
 pub trait Queue: Clocked + Send + Sync + 'static {
     /// Stores the events of one delivery, all or none, and says for each whether it was new.
+    /// They all share the first one's [`Delivery`](crate::Delivery).
     ///
     /// An event is a duplicate if one with its source, tenant and id is stored and that one's
     /// [`dedup_for`](Event::dedup_for) has not passed. Checking and storing are one write. It

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,11 @@ impl Replay {
     #[must_use]
     pub fn reason(self, why: impl Into<String>) -> Self {
         Self { reason: Some(why.into()), ..self }
+    }
+
+    /// The time from one event's start to the next's.
+    pub(crate) fn interval(&self) -> Duration {
+        self.per_second.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.get())
     }
 }
 

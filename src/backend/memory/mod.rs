@@ -1,0 +1,80 @@
+//! A store in memory, for tests.
+
+mod archive;
+mod dedup;
+mod queue;
+mod schedule;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use tokio::sync::watch;
+
+use crate::clock::{Clock, Clocked};
+use crate::event::{Event, Label};
+use crate::store::{Attempt, Counts, Key, Serial, Status};
+
+/// A store that keeps every contract but durability: all is lost with the process. For tests.
+///
+/// Clones share the same data.
+#[derive(Clone, Default)]
+pub struct Memory {
+    state: Arc<Mutex<State>>,
+    clock: Clock,
+    changes: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    events: BTreeMap<Serial, Stored>,
+    last_serial: i64,
+    /// The event that holds each source, tenant and id.
+    ids: HashMap<(Label, Option<Label>, Label), Serial>,
+    schedule: schedule::Schedule,
+    /// The versions that stand succeeded, by ordering key.
+    succeeded: HashMap<Key, BTreeSet<(i64, Serial)>>,
+    /// Only the running totals are kept here; the other counts are taken when asked for.
+    totals: BTreeMap<Label, Counts>,
+    guards: BTreeMap<Key, dedup::Guard>,
+    replays: Vec<archive::StoredReplay>,
+    workers: Vec<archive::LiveWorker>,
+}
+
+struct Stored {
+    event: Event,
+    received_at: SystemTime,
+    attempts: Vec<Attempt>,
+    /// How it last ended. While it is scheduled again, the schedule has the say.
+    ended: Option<Status>,
+}
+
+impl Memory {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn totals(&mut self, source: &Label) -> &mut Counts {
+        self.totals.entry(source.clone()).or_insert_with(|| Counts::new(source.clone()))
+    }
+}
+
+impl Clocked for Memory {
+    fn clock(&self) -> &Clock {
+        &self.clock
+    }
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Memory").finish_non_exhaustive()
+    }
+}

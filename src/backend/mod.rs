@@ -1,0 +1,4 @@
+//! The stores that come with the crate.
+
+pub mod memory;
+mod share;

@@ -1,0 +1,186 @@
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
+
+use crate::event::Label;
+use crate::retry::{BoxError, Class, Error, ErrorKind, Failure};
+use crate::store::{Claim, DedupStore, Release, Run, Standing, StoreError};
+
+/// The one driver of a [`DedupStore`]: acquire, run while renewing, then complete or release.
+pub(crate) struct Effect {
+    /// What errors call it.
+    pub name: Label,
+    pub claim: Claim,
+    /// How long after it fell into doubt the effect may still run again.
+    pub key_lifetime: Duration,
+    /// How the record is released when the effect is known not to have happened.
+    pub when_not_done: Release,
+}
+
+/// Losing a success puts the effect in doubt, so recording one is worth a few more tries.
+const COMPLETION_WAITS: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_secs(1), Duration::from_secs(4)];
+
+impl Effect {
+    pub fn new(name: Label, claim: Claim, key_lifetime: Duration) -> Self {
+        Self { name, claim, key_lifetime, when_not_done: Release::NotDone }
+    }
+
+    /// As [`run`](Self::run), with the outcome stored as JSON.
+    pub async fn run_typed<T, E, F>(
+        &self,
+        store: &(impl DedupStore + ?Sized),
+        effect: impl FnOnce(Run) -> F,
+    ) -> Result<T, Error>
+    where
+        T: Serialize + DeserializeOwned,
+        E: Into<Failure>,
+        F: Future<Output = Result<T, E>>,
+    {
+        let mut fresh = None;
+        let stored = self.run(store, |run| async {
+            let value = effect(run).await.map_err(Into::into)?;
+            // The effect has happened, so it is recorded even if its value cannot be.
+            let encoded = self.encode(&value);
+            let stored = encoded.as_ref().map_or(Bytes::from_static(b"null"), Bytes::clone);
+            fresh = Some(encoded.map(|_| value));
+            Ok(stored)
+        });
+        let stored = stored.await?;
+        fresh.unwrap_or_else(|| self.decode(&stored))
+    }
+
+    /// Runs `effect` unless it is done, and returns its outcome either way.
+    pub async fn run<F>(
+        &self,
+        store: &(impl DedupStore + ?Sized),
+        effect: impl FnOnce(Run) -> F,
+    ) -> Result<Bytes, Error>
+    where
+        F: Future<Output = Result<Bytes, Failure>>,
+    {
+        let started = Instant::now();
+        let run = match store.acquire(&self.claim).await.map_err(|e| self.store_failed(e))? {
+            Standing::Acquired(run) => run,
+            Standing::Done(outcome) => return Ok(outcome),
+            Standing::Conflict => return Err(self.conflict()),
+            Standing::Running => {
+                let wait = Class::Later(self.claim.lease / 10);
+                return Err(self.error(ErrorKind::Running, wait, "is running elsewhere"));
+            }
+        };
+        if run.in_doubt_for.is_some_and(|age| age >= self.key_lifetime) {
+            self.release(store, Release::InDoubt).await;
+            return Err(self.error(ErrorKind::InDoubt, Class::Unknown, UNSAFE_TO_REPEAT));
+        }
+        let work = async {
+            let result = effect(run.clone()).await;
+            match result {
+                Ok(outcome) => self.complete(store, &run, outcome).await,
+                Err(failure) => Err(self.give_up(store, &run, started, failure).await),
+            }
+        };
+        tokio::select! {
+            biased;
+            result = work => result,
+            never = self.keep_renewing(store) => match never {},
+        }
+    }
+
+    async fn keep_renewing(&self, store: &(impl DedupStore + ?Sized)) -> Infallible {
+        loop {
+            sleep(self.claim.lease / 4).await;
+            // A lost claim does not stop the effect: its success can still be recorded.
+            if let Err(error) = store.renew(&self.claim).await {
+                tracing::warn!(step = %self.name, %error, "could not renew a step's lease");
+            }
+        }
+    }
+
+    async fn complete(
+        &self,
+        store: &(impl DedupStore + ?Sized),
+        run: &Run,
+        outcome: Bytes,
+    ) -> Result<Bytes, Error> {
+        let mut waits = COMPLETION_WAITS.into_iter();
+        while let Err(error) = store.complete(&self.claim, run, outcome.clone()).await {
+            sleep(waits.next().ok_or_else(|| self.store_failed(error))?).await;
+        }
+        Ok(outcome)
+    }
+
+    async fn give_up(
+        &self,
+        store: &(impl DedupStore + ?Sized),
+        run: &Run,
+        started: Instant,
+        failure: Failure,
+    ) -> Error {
+        let class = failure.class();
+        let may_have_happened = matches!(class, None | Some(Class::Unknown));
+        let release = if may_have_happened { Release::InDoubt } else { self.when_not_done };
+        self.release(store, release).await;
+
+        let doubt = run.in_doubt_for.or(may_have_happened.then_some(Duration::ZERO));
+        let expired = doubt.is_some_and(|age| age + started.elapsed() >= self.key_lifetime);
+        let (kind, class, what) = match class {
+            _ if doubt.is_none() => (ErrorKind::Failed, class, "failed"),
+            _ if expired => (ErrorKind::InDoubt, Some(Class::Unknown), UNSAFE_TO_REPEAT),
+            // A refusal now says nothing about the try that is in doubt.
+            Some(Class::Never) => (ErrorKind::InDoubt, Some(Class::Unknown), REFUSED_IN_DOUBT),
+            Some(Class::Later(_)) => (ErrorKind::Failed, class, "failed"),
+            _ => (ErrorKind::Failed, None, "failed"),
+        };
+        self.caused_by(kind, class, what, failure.into_cause())
+    }
+
+    /// If this fails the lease runs out instead, which errs on the side of doubt.
+    async fn release(&self, store: &(impl DedupStore + ?Sized), release: Release) {
+        if let Err(error) = store.release(&self.claim, release).await {
+            tracing::warn!(step = %self.name, %error, "could not release a step");
+        }
+    }
+
+    pub fn encode<T: Serialize>(&self, value: &T) -> Result<Bytes, Error> {
+        serde_json::to_vec(value).map(Bytes::from).map_err(|error| {
+            self.caused_by(ErrorKind::Value, Some(Class::Never), "returned no JSON value", error)
+        })
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, stored: &[u8]) -> Result<T, Error> {
+        serde_json::from_slice(stored).map_err(|error| {
+            let what = "is done, but its stored result does not fit the type asked for";
+            self.caused_by(ErrorKind::Value, Some(Class::Never), what, error)
+        })
+    }
+
+    pub fn conflict(&self) -> Error {
+        self.error(ErrorKind::Conflict, Class::Never, "was first used for another request")
+    }
+
+    pub fn store_failed(&self, error: StoreError) -> Error {
+        self.caused_by(ErrorKind::Store, None, "could not be recorded", error)
+    }
+
+    pub fn error(&self, kind: ErrorKind, class: Class, what: &str) -> Error {
+        Error::new(kind, Some(class), format!("`{}` {what}", self.name))
+    }
+
+    pub fn caused_by(
+        &self,
+        kind: ErrorKind,
+        class: Option<Class>,
+        what: &str,
+        cause: impl Into<BoxError>,
+    ) -> Error {
+        Error::caused_by(kind, class, format_args!("`{}` {what}", self.name), cause)
+    }
+}
+
+const UNSAFE_TO_REPEAT: &str = "may have happened, and no idempotency key makes it safe to repeat";
+const REFUSED_IN_DOUBT: &str = "was refused, but an earlier try may have happened";

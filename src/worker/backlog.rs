@@ -1,0 +1,169 @@
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Settings;
+use super::policy::must_run_alone;
+use crate::event::Label;
+use crate::store::{Demand, Job, Quota};
+
+/// A source is prefetched as many events as it finishes in this time, so fast handlers get whole
+/// batches and nothing waits in line behind slow ones.
+const PREFETCH_SPAN: Duration = Duration::from_millis(100);
+const MAX_PREFETCH: usize = 1024;
+/// A job not started by then goes back, for another worker or another tenant's turn.
+const MAX_WAIT: Duration = Duration::from_millis(400);
+
+/// A worker's slots and the jobs waiting for one: decides what to claim and what to start.
+pub(super) struct Backlog {
+    sources: Vec<Source>,
+    slots: usize,
+    running: usize,
+    /// Jobs that must run with nothing beside them, and whether one is doing so.
+    suspects: VecDeque<(usize, Job)>,
+    alone: bool,
+    claim_first: usize,
+    start_next: usize,
+    span_began: Instant,
+}
+
+struct Source {
+    name: Label,
+    slots: usize,
+    running: usize,
+    waiting: VecDeque<(Instant, Job)>,
+    after_tenant: Option<Label>,
+    /// In this span and the one before.
+    finished: [usize; 2],
+}
+
+impl Source {
+    fn prefetch(&self) -> usize {
+        self.finished[0].max(self.finished[1]).min(MAX_PREFETCH)
+    }
+}
+
+impl Backlog {
+    pub fn new(sources: Vec<Label>, settings: &Settings) -> Self {
+        let slots = settings.concurrency;
+        // Some slots are kept from any one source, so that its slow handlers cannot stop the rest.
+        let default_slots =
+            if sources.len() > 1 { (slots - slots.div_ceil(8)).max(1) } else { slots };
+        let source = |name: Label| Source {
+            slots: settings.source_concurrency.get(&name).copied().unwrap_or(default_slots),
+            name,
+            running: 0,
+            waiting: VecDeque::new(),
+            after_tenant: None,
+            finished: [0; 2],
+        };
+        Self {
+            sources: sources.into_iter().map(source).collect(),
+            slots,
+            running: 0,
+            suspects: VecDeque::new(),
+            alone: false,
+            claim_first: 0,
+            start_next: 0,
+            span_began: Instant::now(),
+        }
+    }
+
+    /// What to claim now, if it is worth a trip to the store.
+    pub fn demand(&self, bytes: usize, lease: Duration) -> Option<Demand> {
+        let prefetch = self.sources.iter().map(Source::prefetch).sum::<usize>().min(MAX_PREFETCH);
+        let waiting: usize = self.sources.iter().map(|source| source.waiting.len()).sum();
+        let top_up = if waiting <= prefetch / 2 { prefetch - waiting } else { 0 };
+        let events = self.slots - self.running + top_up;
+        if events == 0 || self.alone || !self.suspects.is_empty() {
+            return None;
+        }
+        let (last, first) = self.sources.split_at(self.claim_first);
+        let quota = |source: &Source| {
+            let room = source.slots.saturating_add(source.prefetch());
+            let room = room.saturating_sub(source.running + source.waiting.len());
+            (room > 0).then(|| Quota {
+                source: source.name.clone(),
+                events: room.min(events),
+                after_tenant: source.after_tenant.clone(),
+            })
+        };
+        let sources: Vec<_> = first.iter().chain(last).filter_map(quota).collect();
+        (!sources.is_empty()).then_some(Demand { sources, events, bytes, lease })
+    }
+
+    pub fn source_count(&self) -> usize {
+        self.sources.len()
+    }
+
+    pub fn push(&mut self, job: Job, now: Instant) {
+        let found = self.sources.binary_search_by(|source| source.name.cmp(&job.event.source));
+        // A queue that returns another source's event has broken its contract; the lease lapses.
+        let Ok(index) = found else { return };
+        self.claim_first = index + 1;
+        let source = &mut self.sources[index];
+        source.after_tenant.clone_from(&job.event.tenant);
+        if must_run_alone(&job.tally) {
+            self.suspects.push_back((index, job));
+        } else {
+            source.waiting.push_back((now, job));
+        }
+    }
+
+    /// Takes a slot for the next job that may start. Give it back with [`finish`](Self::finish).
+    pub fn start(&mut self) -> Option<(Slot, Job)> {
+        if self.alone || self.running >= self.slots {
+            return None;
+        }
+        let count = self.sources.len();
+        let ordinary = (0..count).map(|i| (self.start_next + i) % count).find_map(|index| {
+            let source = &mut self.sources[index];
+            (source.running < source.slots).then_some(())?;
+            Some((index, source.waiting.pop_front()?.1))
+        });
+        let suspect = || if self.running == 0 { self.suspects.pop_front() } else { None };
+        let (index, job) = ordinary.or_else(suspect)?;
+        self.alone = must_run_alone(&job.tally);
+        self.start_next = index + 1;
+        self.running += 1;
+        self.sources[index].running += 1;
+        Some((Slot(index), job))
+    }
+
+    pub fn finish(&mut self, Slot(index): Slot) {
+        self.alone = false;
+        self.running -= 1;
+        self.sources[index].running -= 1;
+        self.sources[index].finished[0] += 1;
+    }
+
+    /// Moves the measure of each source's pace on to `now`.
+    pub fn keep_pace(&mut self, now: Instant) {
+        let elapsed = now - self.span_began;
+        if elapsed >= PREFETCH_SPAN {
+            for Source { finished, .. } in &mut self.sources {
+                *finished = [0, if elapsed < PREFETCH_SPAN * 2 { finished[0] } else { 0 }];
+            }
+            self.span_began = now;
+        }
+    }
+
+    /// Removes the jobs that have waited too long for a slot.
+    pub fn take_overdue(&mut self, now: Instant) -> Vec<Job> {
+        let overdue = self.sources.iter_mut().flat_map(|Source { waiting, .. }| {
+            let count = waiting.partition_point(|(since, _)| now - *since > MAX_WAIT);
+            waiting.drain(..count)
+        });
+        overdue.map(|(_, job)| job).collect()
+    }
+
+    /// Removes every job that has not started.
+    pub fn take_all(&mut self) -> Vec<Job> {
+        let waiting = self.sources.iter_mut().flat_map(|source| source.waiting.drain(..));
+        waiting.map(|(_, job)| job).chain(self.suspects.drain(..).map(|(_, job)| job)).collect()
+    }
+}
+
+/// A running job's place, by its source.
+pub(super) struct Slot(usize);
