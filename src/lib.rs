@@ -11,6 +11,7 @@ mod retry;
 mod runtime;
 pub mod store;
 mod worker;
+pub mod verify;
 
 pub use backend::memory::Memory;
 pub use clock::Clock;
@@ -22,3 +23,5 @@ pub use store::{Filter, Replay, Run, Status};
 pub use worker::{
     DeadLetter, Extract, Form, Handler, HandlerOutput, Idempotent, IntoHandler, Json, Kinds, State,
 };
+pub use store::{Filter, Replay, Status};
+pub use verify::providers;
