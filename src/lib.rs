@@ -10,18 +10,20 @@ mod replay;
 mod retry;
 mod runtime;
 pub mod store;
-mod worker;
 pub mod verify;
+pub mod web;
+mod worker;
 
 pub use backend::memory::Memory;
+#[cfg(feature = "redis")]
+pub use backend::redis::{self, Redis};
 pub use clock::Clock;
 pub use event::{Authenticated, Delivery, Event, Headers, Label, Order};
 pub use inbox::{BuildError, Inbox, InboxBuilder};
 pub use once::{Context, Step, once};
 pub use retry::{Backoff, BoxError, Class, Error, ErrorKind, Failure};
 pub use store::{Filter, Replay, Run, Status};
+pub use verify::providers;
 pub use worker::{
     DeadLetter, Extract, Form, Handler, HandlerOutput, Idempotent, IntoHandler, Json, Kinds, State,
 };
-pub use store::{Filter, Replay, Status};
-pub use verify::providers;

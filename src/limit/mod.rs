@@ -114,6 +114,11 @@ impl Limiter {
         self.0.local.keys()
     }
 
+    #[cfg(any(feature = "tower", feature = "actix"))]
+    pub(crate) fn has_hook(&self) -> bool {
+        self.0.hook.is_some()
+    }
+
     fn own_limits(&self, key: &str) -> Option<Arc<[Tier]>> {
         if !self.0.any_own_limits.load(Ordering::Acquire) {
             return None;

@@ -1,0 +1,157 @@
+//! The rate limit middleware over real HTTP. Each test runs on axum and on actix.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use http::HeaderValue;
+use oncebox::limit::{Limiter, Tier};
+use oncebox::web::RateLimit;
+
+#[derive(Clone, Copy)]
+enum Framework {
+    Axum,
+    Actix,
+}
+
+/// What the servers attach to every request ahead of the guard, as authentication would.
+#[derive(Clone)]
+struct Account(&'static str);
+
+struct Api {
+    address: SocketAddr,
+    client: reqwest::Client,
+    handled: Arc<AtomicUsize>,
+    actix: Option<actix_web::dev::ServerHandle>,
+}
+
+impl Api {
+    fn serve(framework: Framework, guard: RateLimit) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let (address, handled) = (listener.local_addr().unwrap(), Arc::<AtomicUsize>::default());
+        let count = handled.clone();
+        let handler = move || {
+            count.fetch_add(1, Ordering::Relaxed);
+            async { "order" }
+        };
+
+        let actix = match framework {
+            Framework::Axum => {
+                let app = axum::Router::new()
+                    .route("/orders/{id}", axum::routing::get(handler))
+                    .layer(guard)
+                    .layer(axum::Extension(Account("acme")))
+                    .into_make_service_with_connect_info::<SocketAddr>();
+                let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+                tokio::spawn(axum::serve(listener, app).into_future());
+                None
+            }
+            Framework::Actix => {
+                use actix_web::{App, HttpMessage, HttpServer, dev::Service, web};
+                let app = move || {
+                    let app = App::new().route("/orders/{id}", web::get().to(handler.clone()));
+                    app.wrap(guard.clone()).wrap_fn(|request, next| {
+                        request.extensions_mut().insert(Account("acme"));
+                        next.call(request)
+                    })
+                };
+                let server = HttpServer::new(app).workers(2).disable_signals();
+                let server = server.listen(listener).unwrap().run();
+                let handle = server.handle();
+                tokio::spawn(server);
+                Some(handle)
+            }
+        };
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        Self { address, client, handled, actix }
+    }
+
+    async fn get(&self, path: &str, key: Option<&[u8]>) -> reqwest::Response {
+        let mut request = self.client.get(format!("http://{}{path}", self.address));
+        if let Some(key) = key {
+            request = request.header("x-api-key", HeaderValue::from_bytes(key).unwrap());
+        }
+        request.send().await.unwrap()
+    }
+}
+
+impl Drop for Api {
+    fn drop(&mut self) {
+        // The order to stop is sent at once, and the future would only wait for it.
+        drop(self.actix.take().map(|server| server.stop(false)));
+    }
+}
+
+const BOTH: [Framework; 2] = [Framework::Axum, Framework::Actix];
+
+fn header<'a>(response: &'a reqwest::Response, name: &str) -> &'a str {
+    response.headers()[name].to_str().unwrap()
+}
+
+#[tokio::test]
+async fn a_caller_over_its_limit_is_told_when_to_return() {
+    for framework in BOTH {
+        let limiter = Limiter::new([Tier::per_second(50), Tier::per_hour(2)]).unwrap();
+        let api = Api::serve(framework, RateLimit::by_header(limiter.clone(), "X-Api-Key"));
+        let get = || api.get("/orders/1", Some(b"alice"));
+
+        let first = get().await;
+        assert_eq!(header(&first, "ratelimit-policy"), r#""second";q=50;w=1, "hour";q=2;w=3600"#);
+        assert_eq!(header(&first, "ratelimit"), r#""hour";r=1;t=3600"#);
+        assert!(!first.headers().contains_key("retry-after"));
+        assert_eq!(first.text().await.unwrap(), "order");
+        assert_eq!(get().await.status(), 200);
+
+        let refused = get().await;
+        let wait: u32 = header(&refused, "retry-after").parse().unwrap();
+        assert_eq!(refused.status(), 429);
+        assert!((3500..=3600).contains(&wait));
+        assert_eq!(header(&refused, "ratelimit"), format!(r#""hour";r=0;t={wait}"#));
+        assert_eq!(header(&refused, "content-type"), "application/json");
+        let body = refused.text().await.unwrap();
+        assert_eq!(body, r#"{"statusCode":429,"message":"Too Many Requests"}"#);
+        assert_eq!(api.handled.load(Ordering::Relaxed), 2);
+
+        limiter.set_limits("alice", [Tier::per_hour(9)]).unwrap();
+        assert!(header(&get().await, "ratelimit-policy").ends_with("q=9;w=3600"));
+    }
+}
+
+#[tokio::test]
+async fn odd_keys_count_apart_and_having_none_is_no_way_round() {
+    for framework in BOTH {
+        let limiter = Limiter::new([Tier::per_hour(1)]).unwrap();
+        let api = Api::serve(framework, RateLimit::by_header(limiter, "x-api-key"));
+        for key in [None, Some(&b"a"[..]), Some(b"\xff"), Some(b"\xfe"), Some("é".as_bytes())] {
+            assert_eq!(api.get("/orders/1", key).await.status(), 200);
+            assert_eq!(api.get("/orders/1", key).await.status(), 429);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_host_chooses_key_cost_and_body_and_the_hook_sees_routes() {
+    for framework in BOTH {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let log = seen.clone();
+        let limiter = Limiter::builder([Tier::per_hour(5)]).on_decision(move |request, _| {
+            log.lock().unwrap().push(format!("{}, {}", request.key, request.endpoint));
+        });
+        let guard = RateLimit::new(limiter.build().unwrap(), |request| {
+            Some(format!("{} at {}", request.extension::<Account>()?.0, request.peer_ip()?))
+        })
+        .cost(|request| if request.path() == "/orders/all" { 3 } else { 1 })
+        .refusal_body("text/plain", |decision| format!("{} left", decision.remaining));
+        let api = Api::serve(framework, guard);
+
+        assert_eq!(api.get("/orders/all?token=1", None).await.status(), 200);
+        assert_eq!(api.get("/nowhere", None).await.status(), 404);
+        let refused = api.get("/orders/all", None).await;
+        assert_eq!(header(&refused, "content-type"), "text/plain");
+        assert_eq!(refused.text().await.unwrap(), "1 left");
+
+        let routes = ["/orders/{id}", "/nowhere", "/orders/{id}"];
+        assert_eq!(*seen.lock().unwrap(), routes.map(|it| format!("acme at 127.0.0.1, GET {it}")));
+    }
+}
