@@ -110,7 +110,7 @@ async fn keys_are_hashed_expire_and_belong_to_one_limiter() {
 }
 
 /// The lines that this thread logs while the guard lives.
-fn capture_log() -> (Arc<Mutex<Vec<u8>>>, impl Drop) {
+fn capture_log() -> (Arc<Mutex<Vec<u8>>>, impl Sized) {
     struct Writer(Arc<Mutex<Vec<u8>>>);
     impl std::io::Write for Writer {
         fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
@@ -123,7 +123,10 @@ fn capture_log() -> (Arc<Mutex<Vec<u8>>>, impl Drop) {
     let log = Arc::<Mutex<Vec<u8>>>::default();
     let sink = log.clone();
     let subscriber = tracing_subscriber::fmt().with_writer(move || Writer(sink.clone())).finish();
-    (log, tracing::subscriber::set_default(subscriber))
+    // With only one subscriber alive, tracing lets whichever thread first reaches a log statement
+    // turn it off for all.
+    let second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    (log, (second, tracing::subscriber::set_default(subscriber)))
 }
 
 #[tokio::test]
