@@ -1,6 +1,7 @@
 //! Networks deliver at least once; oncebox makes the effect happen once.
 
 mod backend;
+mod body;
 mod clock;
 mod event;
 mod inbox;
@@ -10,6 +11,7 @@ mod replay;
 mod retry;
 mod runtime;
 pub mod store;
+mod throttle;
 pub mod verify;
 pub mod web;
 mod worker;
@@ -19,7 +21,7 @@ pub use backend::memory::Memory;
 pub use backend::redis::{self, Redis};
 pub use clock::Clock;
 pub use event::{Authenticated, Delivery, Event, Headers, Label, Order};
-pub use inbox::{BuildError, Inbox, InboxBuilder};
+pub use inbox::{BuildError, Inbox, InboxBuilder, Intake, Source};
 pub use once::{Context, Step, once};
 pub use retry::{Backoff, BoxError, Class, Error, ErrorKind, Failure};
 pub use store::{Filter, Replay, Run, Status};

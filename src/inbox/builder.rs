@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use super::Inbox;
 use super::processing::Processing;
+use super::receiving::Receiving;
 use crate::store::{Archive, DedupStore};
 use crate::worker::Engine;
 
@@ -11,6 +12,7 @@ use crate::worker::Engine;
 pub struct InboxBuilder<S = ()> {
     pub(super) state: S,
     pub(super) processing: Processing,
+    pub(super) receiving: Receiving,
 }
 
 /// The inbox is set up wrongly. The message says how.
@@ -20,17 +22,17 @@ pub struct BuildError(pub(super) String);
 
 impl InboxBuilder {
     pub(super) fn new(engine: Engine) -> Self {
-        Self { state: (), processing: Processing::new(engine) }
+        Self { state: (), processing: Processing::new(engine), receiving: Receiving::default() }
     }
 }
 
 impl<S> InboxBuilder<S> {
     /// The value that the handlers added after this call get as [`State`](crate::State).
     pub fn state<T: Clone + Send + Sync + 'static>(self, state: T) -> InboxBuilder<T> {
-        InboxBuilder { state, processing: self.processing }
+        InboxBuilder { state, processing: self.processing, receiving: self.receiving }
     }
 
-    /// Where steps are recorded, for an inbox [on the host's queue](Inbox::on_queue).
+    /// Where steps and nonces are recorded, for an inbox [on the host's queue](Inbox::on_queue).
     pub fn dedup_store(mut self, store: impl DedupStore) -> Self {
         self.processing.engine.dedup = Some(Arc::new(store));
         self
@@ -48,8 +50,12 @@ impl<S> InboxBuilder<S> {
     ///
     /// On the first mistake, such as two routes for one type or a route for a misspelt source.
     pub fn build(self) -> Result<Inbox, BuildError> {
-        let engine = self.processing.finish(&[]).map_err(BuildError)?;
-        Ok(Inbox { engine: Arc::new(engine) })
+        let engine = &self.processing.engine;
+        let receiver = self.receiving.finish(engine.queue.clock().clone(), engine.dedup.clone());
+        let receiver = receiver.map_err(BuildError)?;
+        let sources: Vec<_> = receiver.sources.keys().cloned().collect();
+        let engine = self.processing.finish(&sources).map_err(BuildError)?;
+        Ok(Inbox { engine: Arc::new(engine), receiver: Arc::new(receiver) })
     }
 }
 

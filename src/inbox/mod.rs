@@ -1,12 +1,27 @@
 //! The inbox: receives webhooks into a store, and works them off.
 
 mod builder;
+mod intake;
+mod order;
 mod processing;
+mod receive;
+mod receiver;
+mod receiving;
+mod refusal;
+mod source;
+mod tenants;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use builder::{BuildError, InboxBuilder};
+pub use intake::Intake;
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub(crate) use receiver::Address;
+use receiver::Receiver;
+#[cfg(feature = "tower")]
+pub(crate) use refusal::Refusal;
+pub use source::Source;
 
 use crate::store::{Archive, Queue, Replay, ReplayProgress, Store, StoreError, StoreResult};
 use crate::worker::Engine;
@@ -17,6 +32,7 @@ use crate::worker::Engine;
 #[derive(Clone)]
 pub struct Inbox {
     pub(crate) engine: Arc<Engine>,
+    pub(crate) receiver: Arc<Receiver>,
 }
 
 impl Inbox {

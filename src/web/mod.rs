@@ -1,7 +1,15 @@
 //! Adapters for tower (and so axum and hyper) and for actix-web.
 
+#[cfg(feature = "actix")]
+mod actix;
 #[cfg(any(feature = "tower", feature = "actix"))]
 mod limit;
+#[cfg(any(feature = "tower", feature = "actix"))]
+mod receive;
 
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub use limit::{RateLimit, RateLimited, RequestHead};
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub use receive::InboxService;
+#[cfg(any(feature = "axum", feature = "actix"))]
+pub use receive::{Answer, Webhook};
