@@ -11,14 +11,21 @@ mod replay;
 mod retry;
 mod runtime;
 pub mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod throttle;
+pub mod verify;
 pub mod verify;
 pub mod web;
 mod worker;
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use backend::database::Database;
 pub use backend::memory::Memory;
 #[cfg(feature = "redis")]
 pub use backend::redis::{self, Redis};
+#[cfg(feature = "sqlite")]
+pub use backend::sqlite::{self, Sqlite};
 pub use clock::Clock;
 pub use event::{Authenticated, Delivery, Event, Headers, Label, Order};
 pub use inbox::{BuildError, Inbox, InboxBuilder, Intake, Source};

@@ -113,7 +113,7 @@ impl Context {
             Ok::<T, Failure>(value)
         });
         let value = value.await?;
-        self.pass(&step, guard).await;
+        self.pass(&step, &guard).await;
         Ok(value)
     }
 
@@ -148,10 +148,14 @@ impl Context {
     }
 
     /// Notes that a step or transaction has given its value.
-    pub(crate) async fn pass(&self, step: &Step, guard: Effect) {
+    pub(crate) async fn pass(&self, step: &Step, guard: &Effect) {
         // Meeting a business key twice is just what it is there for.
         if step.business_key.is_none() {
-            self.0.passed.lock().unwrap_or_else(PoisonError::into_inner).insert(guard.claim.key);
+            self.0
+                .passed
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(guard.claim.key.clone());
         }
         self.reach(&step.name, Moment::Recorded).await;
     }

@@ -1,4 +1,5 @@
 use std::convert::Infallible;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -64,14 +65,10 @@ impl Effect {
         F: Future<Output = Result<Bytes, Failure>>,
     {
         let started = Instant::now();
-        let run = match store.acquire(&self.claim).await.map_err(|e| self.store_failed(e))? {
-            Standing::Acquired(run) => run,
-            Standing::Done(outcome) => return Ok(outcome),
-            Standing::Conflict => return Err(self.conflict()),
-            Standing::Running => {
-                let wait = Class::Later(self.claim.lease / 10);
-                return Err(self.error(ErrorKind::Running, wait, "is running elsewhere"));
-            }
+        let standing = store.acquire(&self.claim).await.map_err(|e| self.store_failed(e))?;
+        let run = match self.admit(standing) {
+            Continue(run) => run,
+            Break(answer) => return answer,
         };
         if run.in_doubt_for.is_some_and(|age| age >= self.key_lifetime) {
             self.release(store, Release::InDoubt).await;
@@ -89,6 +86,21 @@ impl Effect {
             result = work => result,
             never = self.keep_renewing(store) => match never {},
         }
+    }
+
+    /// Goes on with the run, or breaks with the answer that stands in for it.
+    pub fn admit(&self, standing: Standing) -> ControlFlow<Result<Bytes, Error>, Run> {
+        let (kind, class, what) = match standing {
+            Standing::Acquired(run) => return Continue(run),
+            Standing::Done(outcome) => return Break(Ok(outcome)),
+            Standing::Conflict => {
+                (ErrorKind::Conflict, Class::Never, "was first used for another request")
+            }
+            Standing::Running => {
+                (ErrorKind::Running, Class::Later(self.claim.lease / 10), "is running elsewhere")
+            }
+        };
+        Break(Err(self.error(kind, class, what)))
     }
 
     async fn keep_renewing(&self, store: &(impl DedupStore + ?Sized)) -> Infallible {
@@ -159,10 +171,6 @@ impl Effect {
         })
     }
 
-    pub fn conflict(&self) -> Error {
-        self.error(ErrorKind::Conflict, Class::Never, "was first used for another request")
-    }
-
     pub fn store_failed(&self, error: StoreError) -> Error {
         self.caused_by(ErrorKind::Store, None, "could not be recorded", error)
     }
@@ -179,6 +187,19 @@ impl Effect {
         cause: impl Into<BoxError>,
     ) -> Error {
         Error::caused_by(kind, class, format_args!("`{}` {what}", self.name), cause)
+    }
+}
+
+/// The errors of a named transaction.
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl Effect {
+    pub fn rolled_back(&self, failure: Failure) -> Error {
+        self.caused_by(ErrorKind::Failed, failure.class(), "was rolled back", failure.into_cause())
+    }
+
+    pub fn lease_lost(&self) -> Error {
+        let what = "was not committed: the lease has run out, or this store is not the inbox's";
+        self.error(ErrorKind::LeaseLost, Class::Retry, what)
     }
 }
 

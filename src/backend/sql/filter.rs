@@ -1,0 +1,62 @@
+use super::{Statement, stored};
+use crate::store::{Filter, Status};
+
+/// Each event, with its place in the queue if it has one and otherwise the attempt that ended it.
+const EVENTS: &str = "
+    FROM oncebox_events e
+    LEFT JOIN oncebox_pending p ON p.serial = e.serial
+    LEFT JOIN oncebox_attempts a ON a.serial = e.serial AND a.status IS NOT NULL";
+
+/// `SELECT columns` of the events `e` that `filter` selects, with `p` and `a` as in [`EVENTS`].
+/// More conditions can be pushed on.
+pub(super) fn select(columns: &str, filter: &Filter) -> Statement {
+    let Filter { source, tenant, kind, ids, serials, status, cause, since, until, before } = filter;
+    let mut query = super::statement!(format!("SELECT {columns} {EVENTS} WHERE 1 = 1"));
+    if let Some(source) = source {
+        query.push_with(" AND e.source = ?", source);
+    }
+    if tenant.is_some() {
+        query.push_with(" AND e.tenant = ?", stored::tenant(tenant.as_ref()));
+    }
+    match kind {
+        Some(Some(kind)) => query.push_with(" AND e.kind = ?", kind),
+        Some(None) => query.push(" AND e.kind IS NULL"),
+        None => &mut query,
+    };
+    if let Some(ids) = ids {
+        query.push_with(" AND e.id IN rarray(?)", &ids[..]);
+    }
+    if let Some(serials) = serials {
+        query.push_with(" AND e.serial IN rarray(?)", &serials[..]);
+    }
+    // Spelt out, because a partial index is not used for a parameter.
+    match status {
+        Some(Status::Waiting) => query.push(" AND p.state <> 'leased'"),
+        Some(Status::Running) => query.push(" AND p.state = 'leased'"),
+        Some(ended) => query.push(&format!(" AND a.status = '{ended}'")),
+        None => &mut query,
+    };
+    if let Some(cause) = cause {
+        // No stored cause holds a NUL, and Postgres refuses one.
+        query.push_with(" AND a.cause = ?", (!cause.contains('\0')).then_some(cause.as_str()));
+    }
+    if let Some(since) = since {
+        query.push_with(" AND e.received_at >= ?", *since);
+    }
+    if let Some(until) = until {
+        query.push_with(" AND e.received_at < ?", *until);
+    }
+    if let Some(before) = before {
+        query.push_with(&format!(" AND {} < ?", serial(filter)), *before);
+    }
+    query
+}
+
+/// The `serial` to sort by: that of the narrowest table which the filter requires.
+pub(super) fn serial(filter: &Filter) -> &'static str {
+    match filter.status {
+        Some(Status::Waiting | Status::Running) => "p.serial",
+        Some(Status::Dead | Status::Unhandled) => "a.serial",
+        _ => "e.serial",
+    }
+}

@@ -1,0 +1,176 @@
+//! A replay goes through three phases: `selecting` events into the queue as `held`, `feeding`
+//! them to the workers, and `fed`.
+//!
+//! Each step finds its events with a read, so that no search holds up acks, and then writes only
+//! if the replay's `stamp` shows that no other process has taken the step meanwhile.
+
+use std::time::Duration;
+
+use super::{Param, Sql, Statement, filter, statement};
+use crate::store::{Replay, ReplayId, ReplayProgress, Serial, StoreError, StoreResult};
+
+/// The events that one step takes: few enough that an ack sharing the commit barely notices.
+const STEP: usize = 256;
+/// How far ahead a paced replay is fed.
+const LOOKAHEAD: Duration = Duration::from_secs(1);
+
+/// `?1` is the replay and `?2` the stamp that this step has just tried to put on it.
+const WON: &str = "EXISTS (SELECT 1 FROM oncebox_replays WHERE id = ?1 AND stamp = ?2)";
+
+struct Unfinished {
+    id: ReplayId,
+    replay: Replay,
+    selecting: bool,
+    /// Events up to this one have been looked at.
+    cursor: Serial,
+    last_serial: Serial,
+    stamp: i64,
+    next_stamp: i64,
+}
+
+pub(super) async fn create(db: &impl Sql, replay: &Replay) -> StoreResult<ReplayId> {
+    let request = serde_json::to_string(replay).map_err(StoreError::new)?;
+    let redo = serde_json::to_string(&replay.redo).map_err(StoreError::new)?;
+    let insert = "INSERT INTO oncebox_replays (request, redo, started_at, last_serial)
+                  SELECT ?1, ?2, oncebox_now(), COALESCE(MAX(serial), 0) FROM oncebox_events
+                  RETURNING id";
+    let id = db.write(vec![statement!(insert, request, redo)]).await?.first(|row| row.take())?;
+    id.ok_or_else(|| StoreError::new("the replay was not recorded"))
+}
+
+pub(super) async fn progress(db: &impl Sql, id: ReplayId) -> StoreResult<Option<ReplayProgress>> {
+    let query = "SELECT request, started_at, phase, selected,
+                     (SELECT COUNT(*) FROM oncebox_pending WHERE replay = ?1 AND replay > 0)
+                 FROM oncebox_replays WHERE id = ?1";
+    db.read(statement!(query, id)).await?.first(|row| {
+        Ok(ReplayProgress {
+            id,
+            replay: row.take_json()?,
+            started_at: row.take()?,
+            selecting: row.take::<&str>()? == "selecting",
+            selected: row.take()?,
+            remaining: row.take()?,
+        })
+    })
+}
+
+pub(super) async fn advance_all(db: &impl Sql) -> StoreResult<bool> {
+    let query = "SELECT id, request, phase, cursor, last_serial, stamp FROM oncebox_replays
+                 WHERE phase IN ('selecting', 'feeding') AND next_due < oncebox_now() + ?1
+                 ORDER BY id";
+    let unfinished = db.read(statement!(query, LOOKAHEAD)).await?.map(|row| {
+        Ok(Unfinished {
+            id: row.take()?,
+            replay: row.take_json()?,
+            selecting: row.take::<&str>()? == "selecting",
+            cursor: row.take()?,
+            last_serial: row.take()?,
+            stamp: row.take()?,
+            next_stamp: rand::random(),
+        })
+    })?;
+    let mut advanced = false;
+    for run in unfinished {
+        advanced |= if run.selecting { run.select(db).await? } else { run.feed(db).await? };
+    }
+    Ok(advanced)
+}
+
+impl Unfinished {
+    async fn select(&self, db: &impl Sql) -> StoreResult<bool> {
+        let serial = filter::serial(&self.replay.filter);
+        let mut query = filter::select("e.serial", &self.replay.filter);
+        query.push_with(&format!(" AND a.status IS NOT NULL AND {serial} > ?"), self.cursor);
+        query.push_with(&format!(" AND {serial} <= ?"), self.last_serial);
+        query.push_with(&format!(" ORDER BY {serial} LIMIT ?"), STEP);
+        let serials: Vec<Serial> = db.read(query).await?.map(|row| row.take())?;
+        let phase = if serials.len() < STEP { "feeding" } else { "selecting" };
+
+        let hold = "
+            INSERT INTO oncebox_pending (serial, source, tenant, state, replay, history, line, version)
+            SELECT e.serial, e.source, e.tenant, 'held', ?1, a.number, a.line, e.version
+            FROM oncebox_events e
+            JOIN oncebox_attempts a ON a.serial = e.serial AND a.status IS NOT NULL
+            WHERE e.serial IN rarray(?3)
+                AND EXISTS (SELECT 1 FROM oncebox_deliveries d WHERE d.serial = e.delivery)
+                AND {WON}
+            ORDER BY e.serial
+            ON CONFLICT (serial) DO NOTHING";
+        let held = "FROM oncebox_pending WHERE serial IN rarray(?3) AND replay = ?1";
+        let reopen = format!(
+            "UPDATE oncebox_attempts SET status = NULL
+             WHERE serial IN (SELECT serial {held}) AND status IS NOT NULL AND {{WON}}"
+        );
+        let note = format!(
+            "UPDATE oncebox_replays
+             SET selected = selected + (SELECT COUNT(*) {held}), cursor = ?4, phase = ?5
+             WHERE id = ?1 AND stamp = ?2"
+        );
+        let cursor = serials.last().copied().unwrap_or(self.cursor);
+        let step = vec![
+            self.restamp(),
+            self.if_won(hold, [serials[..].into()]),
+            self.if_won(&reopen, [serials[..].into()]),
+            self.if_won(&note, [serials[..].into(), cursor.into(), phase.into()]),
+        ];
+        db.write(step).await.map(|_| true)
+    }
+
+    async fn feed(&self, db: &impl Sql) -> StoreResult<bool> {
+        let window = self.replay.per_second.map_or(STEP, |rate| STEP.min(rate.get() as usize));
+        // By source, so that one whose workers are slow or gone does not hold up the others.
+        let next = "
+            SELECT serial FROM oncebox_pending
+            WHERE replay = ?1 AND replay > 0 AND state = 'held' AND source NOT IN (
+                SELECT source FROM oncebox_pending
+                WHERE replay = ?1 AND replay > 0 AND state IN ('ready', 'aside') AND deferred = 0
+                GROUP BY source HAVING COUNT(*) > ?2
+            )
+            ORDER BY serial LIMIT ?2";
+        let serials: Vec<Serial> =
+            db.read(statement!(next, self.id, window)).await?.map(|row| row.take())?;
+        let held =
+            "SELECT 1 FROM oncebox_pending WHERE replay = ?1 AND replay > 0 AND state = 'held'";
+        if serials.is_empty()
+            && !db.read(statement!(format!("{held} LIMIT 1"), self.id)).await?.is_empty()
+        {
+            return Ok(false);
+        }
+        let catch_up = "UPDATE oncebox_replays SET next_due = oncebox_now()
+                        WHERE id = ?1 AND stamp = ?2 AND next_due < oncebox_now()";
+        // `aside` with a due time: the next claim puts each in line for its ordering key.
+        let release = "
+            UPDATE oncebox_pending SET state = 'aside', due = fed.due
+            FROM (
+                SELECT p.serial, r.next_due + (ROW_NUMBER() OVER (ORDER BY p.serial) - 1) * ?4 AS due
+                FROM oncebox_pending p CROSS JOIN oncebox_replays r
+                WHERE p.serial IN rarray(?3) AND r.id = ?1 AND r.stamp = ?2
+            ) AS fed
+            WHERE oncebox_pending.serial = fed.serial AND state = 'held'";
+        let note = format!(
+            "UPDATE oncebox_replays
+             SET next_due = next_due + ?3, phase = CASE WHEN EXISTS ({held}) THEN phase ELSE 'fed' END
+             WHERE id = ?1 AND stamp = ?2"
+        );
+        let interval = self.replay.interval();
+        let step = vec![
+            self.restamp(),
+            self.if_won(catch_up, []),
+            self.if_won(release, [serials[..].into(), interval.into()]),
+            self.if_won(&note, [(interval * serials.len() as u32).into()]),
+        ];
+        db.write(step).await.map(|_| true)
+    }
+
+    fn restamp(&self) -> Statement {
+        let restamp = "UPDATE oncebox_replays SET stamp = ?2 WHERE id = ?1 AND stamp = ?3";
+        statement!(restamp, self.id, self.next_stamp, self.stamp)
+    }
+
+    /// A statement whose own parameters start at `?3`, after those of [`WON`].
+    fn if_won<const N: usize>(&self, text: &str, params: [Param; N]) -> Statement {
+        let mut statement = statement!(text.replace("{WON}", WON), self.id, self.next_stamp);
+        statement.params.extend(params);
+        statement
+    }
+}

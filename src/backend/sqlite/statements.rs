@@ -1,0 +1,57 @@
+//! Runs the shared statements on rusqlite.
+
+use std::rc::Rc;
+
+use rusqlite::Connection;
+use rusqlite::types::{Value, ValueRef};
+use rusqlite::vtab::array::Array;
+
+use crate::backend::sql::{Cell, Param, Row, Rows, Statement};
+use crate::store::StoreResult;
+
+pub(super) fn run(db: &Connection, statement: &Statement) -> StoreResult<Rows> {
+    let mut prepared = db.prepare_cached(&statement.text)?;
+    for (place, param) in (1_usize..).zip(&statement.params) {
+        match param {
+            Param::Int(int) => prepared.raw_bind_parameter(place, int),
+            Param::Text(text) => prepared.raw_bind_parameter(place, text),
+            Param::Bytes(bytes) => prepared.raw_bind_parameter(place, bytes.as_deref()),
+            Param::Ints(ints) => prepared.raw_bind_parameter(place, array(ints.iter().copied())),
+            Param::Texts(texts) => prepared.raw_bind_parameter(place, array(texts.iter().cloned())),
+        }?;
+    }
+    let columns = prepared.column_count();
+    let (mut cursor, mut rows) = (prepared.raw_query(), Rows::default());
+    while let Some(row) = cursor.next()? {
+        let values = (0..columns).map(|column| row.get::<_, Value>(column));
+        rows.0.push(Box::new(values.collect::<Result<Vec<_>, _>>()?));
+    }
+    Ok(rows)
+}
+
+/// The parameter of `rarray`.
+pub(super) fn array(values: impl Iterator<Item: Into<Value>>) -> Array {
+    Rc::new(values.map(Into::into).collect())
+}
+
+impl Row for Vec<Value> {
+    fn cell(&self, column: usize) -> Option<Cell<'_>> {
+        cell(self.get(column)?.into())
+    }
+}
+
+impl Row for rusqlite::Row<'_> {
+    fn cell(&self, column: usize) -> Option<Cell<'_>> {
+        cell(self.get_ref(column).ok()?)
+    }
+}
+
+fn cell(value: ValueRef<'_>) -> Option<Cell<'_>> {
+    match value {
+        ValueRef::Null => Some(Cell::Null),
+        ValueRef::Integer(int) => Some(Cell::Int(int)),
+        ValueRef::Text(_) => value.as_str().ok().map(Cell::Text),
+        ValueRef::Blob(bytes) => Some(Cell::Bytes(bytes)),
+        ValueRef::Real(_) => None,
+    }
+}

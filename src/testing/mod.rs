@@ -1,0 +1,3 @@
+//! Tests for your handlers, and for your own stores.
+
+pub mod conformance;
