@@ -15,7 +15,6 @@ pub mod store;
 pub mod testing;
 mod throttle;
 pub mod verify;
-pub mod verify;
 pub mod web;
 mod worker;
 
