@@ -9,6 +9,7 @@ mod archive;
 mod attempt;
 mod dedup;
 mod filter;
+mod journal;
 mod key;
 mod queue;
 mod rate;
@@ -18,6 +19,7 @@ pub use archive::{Archive, Counts, DeadGroup, History, Presence, Record};
 pub use attempt::{Attempt, Outcome, Status};
 pub use dedup::{Claim, DedupStore, Release, Run, Standing};
 pub use filter::Filter;
+pub use journal::{Append, Journal, Operation, OperationId, Pages, Progress};
 pub use key::Key;
 pub use queue::{Admission, Demand, Job, Lease, Next, Queue, Quota, Serial, Settlement, Tally};
 pub use rate::{Balance, RateStore, Take, Tier};
@@ -27,9 +29,9 @@ pub use crate::clock::Clocked;
 use crate::retry::BoxError;
 
 /// A back end that can do everything.
-pub trait Store: Queue + Archive + DedupStore {}
+pub trait Store: Queue + Archive + DedupStore + Journal {}
 
-impl<S: Queue + Archive + DedupStore> Store for S {}
+impl<S: Queue + Archive + DedupStore + Journal> Store for S {}
 
 /// What a store's methods return.
 pub type StoreResult<T> = Result<T, StoreError>;

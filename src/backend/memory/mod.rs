@@ -2,6 +2,7 @@
 
 mod archive;
 mod dedup;
+mod journal;
 mod queue;
 mod schedule;
 
@@ -14,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::clock::{Clock, Clocked};
 use crate::event::{Event, Label};
-use crate::store::{Attempt, Counts, Key, Serial, Status};
+use crate::store::{Attempt, Counts, Key, OperationId, Serial, Status};
 
 /// A store that keeps every contract but durability: all is lost with the process. For tests.
 ///
@@ -38,6 +39,7 @@ struct State {
     /// Only the running totals are kept here; the other counts are taken when asked for.
     totals: BTreeMap<Label, Counts>,
     guards: BTreeMap<Key, dedup::Guard>,
+    journals: BTreeMap<OperationId, journal::Book>,
     replays: Vec<archive::StoredReplay>,
     workers: Vec<archive::LiveWorker>,
 }

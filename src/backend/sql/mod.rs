@@ -8,6 +8,7 @@
 mod archive;
 mod filter;
 pub(super) mod guards;
+mod journal;
 mod replay;
 mod row;
 mod statement;

@@ -106,6 +106,31 @@ CREATE TABLE oncebox_guards (
 );
 CREATE INDEX oncebox_guards_expiry ON oncebox_guards (expires_at) WHERE expires_at IS NOT NULL;
 
+CREATE TABLE oncebox_operations (
+    api        TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    progress   TEXT NOT NULL,
+    entries    INTEGER NOT NULL,
+    stamp      INTEGER NOT NULL, -- random, from whoever added the last entry
+    started_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    outcome    BLOB,
+    PRIMARY KEY (api, name)
+);
+CREATE INDEX oncebox_operations_unresolved ON oncebox_operations (api, name)
+    WHERE progress = 'unresolved';
+CREATE INDEX oncebox_operations_age ON oncebox_operations (updated_at)
+    WHERE progress <> 'unresolved';
+
+CREATE TABLE oncebox_journal (
+    api        TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    number     INTEGER NOT NULL,
+    written_at INTEGER NOT NULL,
+    entry      TEXT NOT NULL,
+    PRIMARY KEY (api, name, number)
+) WITHOUT ROWID;
+
 CREATE TABLE oncebox_replays (
     id          INTEGER PRIMARY KEY AUTOINCREMENT, -- never reused: it is the generation of redone steps
     phase       TEXT NOT NULL DEFAULT 'selecting',

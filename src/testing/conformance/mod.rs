@@ -13,11 +13,12 @@ mod archive;
 mod dedup;
 mod fairness;
 mod fixtures;
+mod journal;
 mod order;
 mod queue;
 mod replay;
 
-use crate::store::{Archive, DedupStore, Queue, Store};
+use crate::store::{Archive, Clocked, DedupStore, Journal, Queue, Store};
 
 /// Declares a module's `check`, which gives each of these cases a new store. Listing them is what
 /// keeps them from being dead code, so none can be left out unnoticed.
@@ -39,6 +40,7 @@ pub async fn store<S: Store>(fresh: impl AsyncFn() -> S) {
     queue(&fresh).await;
     archive(&fresh).await;
     dedup_store(&fresh).await;
+    journal(&fresh).await;
 }
 
 /// The contract of a [`Queue`], with order and fairness.
@@ -57,4 +59,9 @@ pub async fn archive<S: Queue + Archive>(fresh: impl AsyncFn() -> S) {
 /// The contract of a [`DedupStore`].
 pub async fn dedup_store<S: DedupStore>(fresh: impl AsyncFn() -> S) {
     dedup::check(&fresh).await;
+}
+
+/// The contract of a [`Journal`].
+pub async fn journal<S: Journal + Clocked>(fresh: impl AsyncFn() -> S) {
+    journal::check(&fresh).await;
 }
