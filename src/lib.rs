@@ -7,6 +7,7 @@ mod event;
 mod inbox;
 pub mod limit;
 mod once;
+pub mod outbound;
 mod replay;
 mod retry;
 mod runtime;

@@ -113,7 +113,8 @@ impl Effect {
         }
     }
 
-    async fn complete(
+    /// Records a success, whoever holds the claim.
+    pub async fn complete(
         &self,
         store: &(impl DedupStore + ?Sized),
         run: &Run,
