@@ -4,6 +4,7 @@ mod backend;
 mod body;
 mod clock;
 mod event;
+pub mod idempotency;
 mod inbox;
 pub mod limit;
 mod once;

@@ -28,6 +28,15 @@ pub(crate) enum BodyError {
 }
 
 impl BodyError {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::TooLarge(_) => "body_too_large",
+            Self::TooSlow(_) => "body_too_slow",
+            Self::NoRoom => "body_memory_full",
+            Self::Broken => "body_broken",
+        }
+    }
+
     pub fn status(self) -> StatusCode {
         match self {
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

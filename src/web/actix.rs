@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use actix_web::body::MessageBody;
 use actix_web::dev::Payload;
 use actix_web::error::PayloadError;
 use actix_web::http::{StatusCode, header as old};
@@ -52,7 +53,7 @@ pub(super) fn headers(headers: &old::HeaderMap) -> Result<HeaderMap, http::Error
     Ok(converted)
 }
 
-pub(super) fn response(reply: http::Response<Bytes>) -> HttpResponse {
+pub(super) fn response(reply: http::Response<impl MessageBody + 'static>) -> HttpResponse {
     let (parts, body) = reply.into_parts();
     let status = StatusCode::from_u16(parts.status.as_u16());
     let mut response = HttpResponse::build(status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR));

@@ -3,10 +3,14 @@
 #[cfg(feature = "actix")]
 mod actix;
 #[cfg(any(feature = "tower", feature = "actix"))]
+mod idempotency;
+#[cfg(any(feature = "tower", feature = "actix"))]
 mod limit;
 #[cfg(any(feature = "tower", feature = "actix"))]
 mod receive;
 
+#[cfg(any(feature = "tower", feature = "actix"))]
+pub use idempotency::{IdempotencyGuard, IdempotencyGuarded};
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub use limit::{RateLimit, RateLimited, RequestHead};
 #[cfg(any(feature = "tower", feature = "actix"))]

@@ -1,10 +1,22 @@
 //! The guards for one's own API, and the Redis back end that lets processes share them.
 
-#![cfg(all(feature = "redis", feature = "axum", feature = "actix"))]
+#![cfg(all(
+    feature = "redis",
+    feature = "sqlite",
+    feature = "postgres",
+    feature = "axum",
+    feature = "actix"
+))]
 
+#[path = "../support/http.rs"]
+mod http_server;
 #[path = "../support/redis.rs"]
 mod redis_server;
 
+mod idempotency_api;
+mod idempotency_http;
+mod idempotency_outage;
+mod idempotency_stores;
 mod limit;
 mod limit_http;
 mod limit_redis;

@@ -3,9 +3,9 @@ use std::fmt;
 use std::net::IpAddr;
 
 /// A request without its body, whichever framework received it.
-pub struct RequestHead<'a>(pub(super) Framework<'a>);
+pub struct RequestHead<'a>(pub(in crate::web) Framework<'a>);
 
-pub(super) enum Framework<'a> {
+pub(in crate::web) enum Framework<'a> {
     #[cfg(feature = "tower")]
     Tower(&'a http::request::Parts),
     #[cfg(feature = "actix")]

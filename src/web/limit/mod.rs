@@ -3,7 +3,7 @@
 #[cfg(feature = "actix")]
 mod actix;
 mod fields;
-mod head;
+pub(super) mod head;
 #[cfg(feature = "tower")]
 mod tower;
 

@@ -1,0 +1,144 @@
+//! The idempotency core when its store fails or is slow, on paused time.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use oncebox::idempotency::Idempotency;
+use oncebox::store::{Claim, Clocked, DedupStore, Release, Standing, StoreError, StoreResult};
+use oncebox::{Clock, Memory, Run};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    AcquireFails,
+    /// The claim is made, but the answer takes this long.
+    AcquireIsSlow(Duration),
+    CompleteFails,
+}
+
+#[derive(Clone, Default)]
+struct Faulty {
+    store: Memory,
+    fault: Arc<Mutex<Option<Fault>>>,
+    claims: Arc<Mutex<Vec<Claim>>>,
+    runs: Arc<AtomicUsize>,
+}
+
+impl Faulty {
+    fn set(&self, fault: Option<Fault>) {
+        *self.fault.lock().unwrap() = fault;
+    }
+
+    async fn pay(&self, idempotency: &Idempotency) -> u16 {
+        let runs = self.runs.clone();
+        let request = http::Request::post("/").header("idempotency-key", "k").body(String::new());
+        let response = idempotency.handle("sk_live_alice", request.unwrap(), async move |_| {
+            runs.fetch_add(1, Ordering::SeqCst);
+            http::Response::builder().status(201).body(String::new())
+        });
+        response.await.unwrap().status().as_u16()
+    }
+
+    fn runs(&self) -> usize {
+        self.runs.load(Ordering::SeqCst)
+    }
+}
+
+impl Clocked for Faulty {
+    fn clock(&self) -> &Clock {
+        self.store.clock()
+    }
+}
+
+#[async_trait]
+impl DedupStore for Faulty {
+    async fn acquire(&self, claim: &Claim) -> StoreResult<Standing> {
+        self.claims.lock().unwrap().push(claim.clone());
+        let fault = *self.fault.lock().unwrap();
+        if fault == Some(Fault::AcquireFails) {
+            return Err(StoreError::new("down"));
+        }
+        let standing = self.store.acquire(claim).await;
+        if let Some(Fault::AcquireIsSlow(delay)) = fault {
+            tokio::time::sleep(delay).await;
+        }
+        standing
+    }
+
+    async fn renew(&self, claim: &Claim) -> StoreResult<bool> {
+        self.store.renew(claim).await
+    }
+
+    async fn complete(&self, claim: &Claim, run: &Run, outcome: Bytes) -> StoreResult<bool> {
+        if *self.fault.lock().unwrap() == Some(Fault::CompleteFails) {
+            return Err(StoreError::new("down"));
+        }
+        self.store.complete(claim, run, outcome).await
+    }
+
+    async fn release(&self, claim: &Claim, release: Release) -> StoreResult<()> {
+        self.store.release(claim, release).await
+    }
+}
+
+fn faulty(fault: Option<Fault>) -> (Faulty, Idempotency) {
+    let store = Faulty::default();
+    store.set(fault);
+    (store.clone(), Idempotency::new(store))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_or_slow_store_runs_nothing_and_leaves_the_key_free() {
+    for fault in [Fault::AcquireFails, Fault::AcquireIsSlow(Duration::from_secs(10))] {
+        let (store, idempotency) = faulty(Some(fault));
+        assert_eq!(store.pay(&idempotency).await, 503);
+        idempotency.drained().await;
+        assert_eq!(store.runs(), 0);
+
+        store.set(None);
+        assert_eq!((store.pay(&idempotency).await, store.runs()), (201, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_hangs_collects_no_tasks() {
+    let (store, idempotency) = faulty(Some(Fault::AcquireIsSlow(Duration::from_hours(1))));
+    assert_eq!(store.pay(&idempotency).await, 503);
+    tokio::time::timeout(Duration::from_mins(1), idempotency.drained()).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_that_the_store_lost_is_sent_but_never_made_again() {
+    let (store, idempotency) = faulty(Some(Fault::CompleteFails));
+    assert_eq!(store.pay(&idempotency).await, 201);
+    idempotency.drained().await;
+
+    store.set(None);
+    store.clock().advance(Duration::from_mins(1));
+    assert_eq!((store.pay(&idempotency).await, store.runs()), (500, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_may_outlast_every_timeout() {
+    let (_, idempotency) = faulty(None);
+    for replayed in [false, true] {
+        let request = http::Request::post("/").header("idempotency-key", "k").body(String::new());
+        let response = idempotency.handle("alice", request.unwrap(), async |_| {
+            tokio::time::sleep(Duration::from_mins(5)).await;
+            http::Response::builder().status(201).body(String::new())
+        });
+        let response = response.await.unwrap();
+        assert_eq!(response.status(), 201);
+        assert_eq!(response.headers().contains_key("idempotent-replayed"), replayed);
+    }
+}
+
+#[tokio::test]
+async fn the_callers_name_does_not_reach_the_store() {
+    let (store, idempotency) = faulty(None);
+    store.pay(&idempotency).await;
+    let claims = format!("{:?}", store.claims.lock().unwrap());
+    assert!(claims.contains("request") && !claims.contains("alice"), "{claims}");
+}
