@@ -1,0 +1,108 @@
+//! A ledger server's process, and the port that it keeps across restarts.
+
+use std::fs::{self, File};
+use std::io::PipeWriter;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use tokio::net::TcpSocket;
+
+use super::disk::Disk;
+
+/// Whatever it is sent, the server must get by with this much heap and stack.
+const MEMORY_CAP_KIB: u32 = 1 << 20;
+
+pub struct Server {
+    pub address: SocketAddr,
+    command: Command,
+    process: Child,
+    log: PathBuf,
+}
+
+impl Server {
+    pub fn start(database_url: &str, disk: &Disk, reports: PipeWriter) -> Self {
+        let program = std::env::current_exe().unwrap().with_file_name("../examples/ledger");
+        assert!(program.exists(), "build the examples first, as `tests/run` does");
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener: TcpListener = socket.listen(4096).unwrap().into_std().unwrap();
+        let address = listener.local_addr().unwrap();
+        let log = disk.path(&format!("server-{}.log", address.port()));
+
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", &format!("ulimit -c 0 && ulimit -d {MEMORY_CAP_KIB} && exec \"$0\"")])
+            .arg(program)
+            .env("DATABASE_URL", database_url)
+            .env("RUST_BACKTRACE", "0")
+            .envs(disk.environment())
+            .stdin(OwnedFd::from(listener))
+            .stdout(reports)
+            .stderr(File::create(&log).unwrap());
+        Self { address, process: command.spawn().unwrap(), command, log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Sends `STOP`, `CONT` or `TERM`.
+    pub fn signal(&mut self, name: &str) {
+        // Until it has been waited for, no other process can have its id.
+        if self.exit().is_none() {
+            let kill = format!("kill -s {name} {}", self.id());
+            assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        }
+    }
+
+    pub fn kill(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    pub fn exit(&mut self) -> Option<ExitStatus> {
+        self.process.try_wait().unwrap()
+    }
+
+    /// Starts it again if it has ended, as a supervisor would, and says whether it had aborted.
+    pub fn revive(&mut self) -> bool {
+        const ABORT: i32 = 6;
+        const KILL: i32 = 9;
+        const TERM: i32 = 15;
+        let Some(exit) = self.exit() else { return false };
+        // Code 1 is a start while the database was out.
+        let expected = matches!(
+            (exit.code(), exit.signal()),
+            (Some(0 | 1), _) | (_, Some(ABORT | KILL | TERM))
+        );
+        assert!(expected, "a server ended with {exit}");
+        self.process = self.command.spawn().unwrap();
+        exit.signal() == Some(ABORT)
+    }
+
+    /// The most memory that it has had resident, in bytes.
+    pub fn peak_memory(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            let tail = lines[lines.len().saturating_sub(30)..].join("\n");
+            eprintln!("the log of the server at {} ends:\n{tail}", self.address);
+        }
+    }
+}
