@@ -55,10 +55,16 @@ impl Inbox {
     /// [drain timeout](InboxBuilder::drain_timeout) to finish, and the rest of the work is handed
     /// back without spending an attempt. Dropping the future starts the same drain, unawaited.
     ///
+    /// It returns what `shutdown` gave. Pass the web server itself, and the order is right: first
+    /// no more requests, then no more handlers.
+    ///
     /// Store trouble is logged and outlasted. On a single-threaded runtime, such as actix's,
     /// handlers run on a multi-threaded one of oncebox's own.
-    pub fn run_workers<F: Future>(&self, shutdown: F) -> impl Future<Output = ()> + use<F> {
-        self.engine.clone().run_until(async { drop(shutdown.await) })
+    pub fn run_workers<F>(&self, shutdown: F) -> impl Future<Output = F::Output> + use<F>
+    where
+        F: IntoFuture,
+    {
+        self.engine.clone().run_until(shutdown.into_future())
     }
 
     /// Runs ended events through their handlers again. It returns once they are selected; the

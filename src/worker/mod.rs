@@ -15,7 +15,6 @@ mod routes;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, resume_unwind};
-use std::pin::pin;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
@@ -29,6 +28,7 @@ pub use process::DeadLetter;
 pub use routes::Kinds;
 pub(crate) use routes::{Route, Routes};
 use tokio::sync::{Notify, oneshot};
+use tokio::task::JoinError;
 use tokio::time::timeout;
 
 use crate::event::Label;
@@ -87,19 +87,20 @@ impl Engine {
     }
 
     /// Works until `shutdown` completes or this future is dropped, then drains.
-    pub async fn run_until(self: Arc<Self>, shutdown: impl Future<Output = ()>) {
+    pub async fn run_until<T>(self: Arc<Self>, shutdown: impl Future<Output = T>) -> T {
         let (stop, stopped) = oneshot::channel::<()>();
-        let mut worker = pin!(crate::runtime::multi_threaded().spawn(self.work(stopped.map(drop))));
-        let result = tokio::select! {
-            result = &mut worker => result,
-            () = shutdown => {
-                drop(stop);
-                worker.await
+        let worker = crate::runtime::multi_threaded().spawn(self.work(stopped.map(drop)));
+        // A worker that has died must not go unnoticed until shutdown.
+        let worker = async {
+            if let Err(Ok(panic)) = worker.await.map_err(JoinError::try_into_panic) {
+                resume_unwind(panic);
             }
         };
-        if let Err(Ok(panic)) = result.map_err(|error| error.try_into_panic()) {
-            resume_unwind(panic);
-        }
+        let shutdown = async {
+            let _stop_when_dropped = stop;
+            shutdown.await
+        };
+        tokio::join!(shutdown, worker).0
     }
 
     async fn work(self: Arc<Self>, shutdown: impl Future<Output = ()>) {
