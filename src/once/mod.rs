@@ -5,6 +5,8 @@ mod effect;
 mod step;
 
 pub use context::Context;
+#[cfg(feature = "testing")]
+pub(crate) use context::Moment;
 pub(crate) use context::{Origin, Steps};
 pub(crate) use effect::Effect;
 use serde::Serialize;

@@ -1,3 +1,6 @@
-//! Tests for your handlers, and for your own stores.
+//! Tests for your handlers, with [`Kit`], and for your own stores, with [`conformance`].
 
 pub mod conformance;
+mod kit;
+
+pub use kit::Kit;
