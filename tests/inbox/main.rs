@@ -1,3 +1,15 @@
 //! The stores, and what workers make of the events in them.
 
+mod deploys;
+mod examples;
+mod fixtures;
+mod own_broker;
+mod own_queue;
+#[path = "../support/redis.rs"]
+mod redis_server;
+mod retries;
+mod routing;
+mod sqlite;
+mod steps;
 mod stores;
+mod workers;
