@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
-use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use crate::backend::sql::{SCHEMA_VERSION, check_readable};
-use crate::clock::Clock;
 use crate::store::{StoreError, StoreResult};
 
 const MIGRATIONS: [&str; SCHEMA_VERSION as usize] = [include_str!("schema_1.sql")];
@@ -37,7 +35,7 @@ pub(super) fn locate(path: &Path) -> StoreResult<PathBuf> {
     std::path::absolute(path).map_err(StoreError::new)
 }
 
-pub(super) fn writer(path: &Path, clock: &Clock, missing: Missing) -> StoreResult<Connection> {
+pub(super) fn writer(path: &Path, missing: Missing) -> StoreResult<Connection> {
     if rusqlite::version_number() < OLDEST_SQLITE {
         let linked = rusqlite::version();
         return Err(StoreError::new(format!(
@@ -49,7 +47,7 @@ pub(super) fn writer(path: &Path, clock: &Clock, missing: Missing) -> StoreResul
         Missing::Refuse if path.exists() => OpenFlags::empty(),
         Missing::Refuse => return Err(StoreError::new("there is no such file")),
     };
-    let mut db = open(path, OpenFlags::SQLITE_OPEN_READ_WRITE | create, clock)?;
+    let mut db = open(path, OpenFlags::SQLITE_OPEN_READ_WRITE | create)?;
     // Before anything is changed, in case the file is not ours to change.
     let version = schema_version(&db)?;
     if version == 0 && missing == Missing::Refuse {
@@ -71,23 +69,20 @@ pub(super) fn writer(path: &Path, clock: &Clock, missing: Missing) -> StoreResul
     Ok(db)
 }
 
-pub(super) fn reader(path: &Path, clock: &Clock) -> StoreResult<Connection> {
-    open(path, OpenFlags::SQLITE_OPEN_READ_ONLY, clock)
+pub(super) fn reader(path: &Path) -> StoreResult<Connection> {
+    open(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
 }
 
-fn open(path: &Path, flags: OpenFlags, clock: &Clock) -> StoreResult<Connection> {
+fn open(path: &Path, flags: OpenFlags) -> StoreResult<Connection> {
     let mut db = Connection::open_with_flags(path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    equip(&mut db, clock.clone())?;
+    equip(&mut db)?;
     Ok(db)
 }
 
-fn equip(db: &mut Connection, clock: Clock) -> rusqlite::Result<()> {
+fn equip(db: &mut Connection) -> rusqlite::Result<()> {
     db.busy_handler(Some(wait_while_busy as fn(i32) -> bool))?;
     db.set_prepared_statement_cache_capacity(128);
-    rusqlite::vtab::array::load_module(db)?;
-    // With no arguments, "deterministic" means once for each run of a statement.
-    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
-    db.create_scalar_function("oncebox_now", 0, flags, move |_| Ok(clock.now_micros()))
+    rusqlite::vtab::array::load_module(db)
 }
 
 fn wait_while_busy(tries: i32) -> bool {

@@ -67,7 +67,7 @@ impl Sqlite {
         let open = || {
             // Absolute, so that later connections find it wherever the process has moved to.
             let path = connection::locate(path)?;
-            let writer = Writer::start(connection::writer(&path, &clock, missing)?, clock.clone())?;
+            let writer = Writer::start(connection::writer(&path, missing)?, clock.clone())?;
             StoreResult::Ok((writer, readers::Readers::new(path, clock.clone())))
         };
         let (writer, readers) = open().map_err(|error| {
@@ -112,7 +112,9 @@ impl Sql for Sqlite {
         let params = statements.iter().flat_map(|statement| &statement.params);
         let bytes = params.map(|p| if let Param::Bytes(Some(b)) = p { b.len() } else { 0 }).sum();
         let write = self.0.writer.write(Class::Durable, bytes, move |tx| {
-            statements.iter().try_fold(Rows::default(), |_, one| statements::run(tx.db, one))
+            statements
+                .iter()
+                .try_fold(Rows::default(), |_, one| statements::run(tx.db, tx.now, one))
         });
         write.await
     }

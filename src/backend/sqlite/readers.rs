@@ -41,8 +41,8 @@ impl Readers {
             let _turn = turn;
             let idle = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
             let reused = idle().pop();
-            let db = reused.map_or_else(|| connection::reader(&pool.path, &pool.clock), Ok)?;
-            let rows = statements::run(&db, &statement);
+            let db = reused.map_or_else(|| connection::reader(&pool.path), Ok)?;
+            let rows = statements::run(&db, pool.clock.now_micros(), &statement);
             idle().push(db);
             rows
         });

@@ -9,8 +9,13 @@ use rusqlite::vtab::array::Array;
 use crate::backend::sql::{Cell, Param, Row, Rows, Statement};
 use crate::store::StoreResult;
 
-pub(super) fn run(db: &Connection, statement: &Statement) -> StoreResult<Rows> {
-    let mut prepared = db.prepare_cached(&statement.text)?;
+pub(super) fn run(db: &Connection, now: i64, statement: &Statement) -> StoreResult<Rows> {
+    let last = statement.params.len() + 1;
+    let mut prepared =
+        db.prepare_cached(&statement.text.replace("oncebox_now()", &format!("?{last}")))?;
+    if prepared.parameter_count() == last {
+        prepared.raw_bind_parameter(last, now)?;
+    }
     for (place, param) in (1_usize..).zip(&statement.params) {
         match param {
             Param::Int(int) => prepared.raw_bind_parameter(place, int),

@@ -128,10 +128,11 @@ impl Guarded {
         {
             return Ok(Err(Fault::Error(guard.lease_lost())));
         }
+        let run_shared = |statement| statements::run(db, commit.now, &statement);
         control(db, "SAVEPOINT oncebox_handler")?;
-        let standing = match guards::acquired(&statements::run(db, &guards::acquire(claim))?)? {
+        let standing = match guards::acquired(&run_shared(guards::acquire(claim))?)? {
             Some(run) => Standing::Acquired(run),
-            None => guards::refusal(&statements::run(db, &guards::look(claim))?, claim)?,
+            None => guards::refusal(&run_shared(guards::look(claim))?, claim)?,
         };
         let outcome = match guard.admit(standing) {
             Break(refused) => refused.map_err(Fault::Error),
@@ -147,7 +148,7 @@ impl Guarded {
                 }
                 let outcome = outcome.map_err(Fault::Panic).and_then(|o| o.map_err(Fault::Error));
                 if let Ok(outcome) = &outcome {
-                    statements::run(db, &guards::complete(claim, &run, outcome.clone()))?;
+                    run_shared(guards::complete(claim, &run, outcome.clone()))?;
                 }
                 outcome
             }
