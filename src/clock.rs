@@ -66,3 +66,8 @@ pub(crate) fn unix_micros(time: SystemTime) -> i64 {
 pub(crate) fn from_unix_micros(micros: i64) -> SystemTime {
     UNIX_EPOCH + from_micros(micros)
 }
+
+pub(crate) fn start_of_minute(time: SystemTime) -> SystemTime {
+    let micros = unix_micros(time);
+    from_unix_micros(micros - micros % 60_000_000)
+}

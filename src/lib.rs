@@ -8,11 +8,12 @@ pub mod idempotency;
 mod inbox;
 pub mod limit;
 mod once;
+pub mod operate;
 pub mod outbound;
-mod replay;
 mod retry;
 mod runtime;
 pub mod store;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod throttle;
@@ -29,10 +30,11 @@ pub use backend::redis::{self, Redis};
 pub use backend::sqlite::{self, Sqlite};
 pub use clock::Clock;
 pub use event::{Authenticated, Delivery, Event, Headers, Label, Order};
-pub use inbox::{BuildError, Inbox, InboxBuilder, Intake, Source};
+pub use inbox::{BuildError, Fetched, ImportError, Inbox, InboxBuilder, Intake, Source};
 pub use once::{Context, Step, once};
+pub use operate::Operator;
 pub use retry::{Backoff, BoxError, Class, Error, ErrorKind, Failure};
-pub use store::{Filter, Replay, Run, Status};
+pub use store::{Filter, Replay, Retention, Run, Status};
 pub use verify::providers;
 pub use worker::{
     DeadLetter, Extract, Form, Handler, HandlerOutput, Idempotent, IntoHandler, Json, Kinds, State,

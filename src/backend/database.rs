@@ -123,6 +123,10 @@ impl Sql for Database {
     async fn write(&self, statements: Vec<Statement>) -> StoreResult<Rows> {
         self.driver().write(statements).await
     }
+
+    async fn write_erasing(&self, statements: Vec<Statement>) -> StoreResult<Rows> {
+        self.driver().write_erasing(statements).await
+    }
 }
 
 impl Clocked for Database {

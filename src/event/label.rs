@@ -43,6 +43,11 @@ impl Label {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    #[cfg(feature = "metrics")]
+    pub(crate) fn shared(&self) -> Arc<str> {
+        self.0.clone()
+    }
 }
 
 fn is_ordinary(text: &str) -> bool {

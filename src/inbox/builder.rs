@@ -4,6 +4,7 @@ use std::sync::Arc;
 use super::Inbox;
 use super::processing::Processing;
 use super::receiving::Receiving;
+use super::rejections::RejectionLog;
 use crate::store::{Archive, DedupStore};
 use crate::worker::Engine;
 
@@ -52,7 +53,9 @@ impl<S> InboxBuilder<S> {
     pub fn build(self) -> Result<Inbox, BuildError> {
         let engine = &self.processing.engine;
         let receiver = self.receiving.finish(engine.queue.clock().clone(), engine.dedup.clone());
-        let receiver = receiver.map_err(BuildError)?;
+        let mut receiver = receiver.map_err(BuildError)?;
+        receiver.rejections = engine.store.clone().map(RejectionLog::new);
+        engine.retention.validate().map_err(|fault| BuildError(fault.to_string()))?;
         let sources: Vec<_> = receiver.sources.keys().cloned().collect();
         let engine = self.processing.finish(&sources).map_err(BuildError)?;
         Ok(Inbox { engine: Arc::new(engine), receiver: Arc::new(receiver) })

@@ -1,13 +1,16 @@
 //! The inbox: receives webhooks into a store, and works them off.
 
 mod builder;
+mod import;
 mod intake;
+mod operating;
 mod order;
 mod processing;
 mod receive;
 mod receiver;
 mod receiving;
 mod refusal;
+mod rejections;
 mod source;
 mod tenants;
 
@@ -15,6 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use builder::{BuildError, InboxBuilder};
+pub use import::{Fetched, ImportError};
 pub use intake::Intake;
 #[cfg(any(feature = "tower", feature = "actix"))]
 pub(crate) use receiver::Address;
@@ -41,6 +45,7 @@ impl Inbox {
         let store = Arc::new(store);
         let mut engine = Engine::new(store.clone());
         engine.archive = Some(store.clone());
+        engine.store = Some(store.clone());
         engine.dedup = Some(store);
         InboxBuilder::new(engine)
     }
@@ -84,7 +89,7 @@ impl Inbox {
     ///
     /// If the store fails or the inbox has no [`Archive`].
     pub async fn replay(&self, replay: Replay) -> StoreResult<ReplayProgress> {
-        let progress = crate::replay::start(self.archive()?, &replay).await?;
+        let progress = crate::operate::start_replay(self.archive()?, &replay).await?;
         self.engine.replays_advanced.notify_one();
         Ok(progress)
     }

@@ -150,6 +150,7 @@ impl Processing {
         if settings.lease < SHORTEST_LEASE {
             return Err(format!("a lease must be at least {SHORTEST_LEASE:?}"));
         }
+        engine.presence.sources = engine.routes.sources().cloned().collect();
         engine.presence.routes = engine.routes.handled();
         Ok(engine)
     }

@@ -17,6 +17,7 @@ use super::tenants::KEEP_FOR;
 use crate::event::{Event, Label};
 use crate::retry::BoxError;
 use crate::store::Admission;
+use crate::telemetry;
 use crate::verify::{Outcome, Reply, Verifier};
 
 impl Inbox {
@@ -96,7 +97,9 @@ impl Inbox {
         let logged = events.iter().take_while(|_| tracing::enabled!(Level::DEBUG));
         let ids: Vec<_> = logged.map(|event| event.id.clone()).collect();
 
+        let enqueueing = telemetry::Stopwatch::start();
         let admissions = in_time(self.engine.queue.enqueue(events)).await?;
+        telemetry::stored(target.name, &admissions, enqueueing);
         if let [Admission::Stored(serial)] = admissions[..] {
             span.record("serial", serial.0);
         }

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::BuildError;
 use super::refusal::Refusal;
+use super::rejections::RejectionLog;
 use super::source::{Keys, Source};
 use super::tenants::{KEEP_FOR, RECHECK_AFTER};
 use crate::body::{Budget, Share};
@@ -32,6 +33,7 @@ pub(crate) struct Receiver {
     pub(super) clock: Clock,
     pub(super) nonces: Option<Arc<dyn DedupStore>>,
     pub(super) log: Throttle<(Option<Label>, &'static str)>,
+    pub(super) rejections: Option<RejectionLog>,
 }
 
 /// Which source a request is for.
@@ -165,6 +167,10 @@ impl Receiver {
     /// Every request that is turned away passes through here.
     pub fn refuse(&self, source: Option<&Label>, refusal: &Refusal) -> Reply {
         let (code, reply) = (refusal.code(), refusal.reply());
+        crate::telemetry::rejected(source, code);
+        if let Some(rejections) = &self.rejections {
+            rejections.note(source, refusal);
+        }
         if let Some(held_back) = self.log.admit((source.cloned(), code)) {
             let (source, status) = (source.map(Label::as_str), reply.status().as_u16());
             tracing::warn!(source, status, code, cause = %refusal, held_back, "refused a request");

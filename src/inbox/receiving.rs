@@ -75,6 +75,6 @@ impl Receiving {
             return Err("a read timeout of 0 would refuse every delivery".into());
         }
         let budget = Budget::new(self.body_memory, largest, read_timeout);
-        Ok(Receiver { sources, budget, clock, nonces, log: Throttle::new() })
+        Ok(Receiver { sources, budget, clock, nonces, log: Throttle::new(), rejections: None })
     }
 }

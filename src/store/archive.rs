@@ -3,7 +3,10 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Filter, Replay, ReplayId, ReplayProgress, Serial, Status, StoreResult};
+use super::{
+    Activity, Attempt, Census, Counts, DeadGroup, Filter, Replay, ReplayId, ReplayProgress, Serial,
+    Status, StoreResult, text,
+};
 use crate::event::{Event, Label};
 
 /// The operator's view of what a [`Queue`](super::Queue) holds and has held.
@@ -15,8 +18,15 @@ pub trait Archive: Send + Sync + 'static {
     /// Everything known about one event.
     async fn history(&self, serial: Serial) -> StoreResult<Option<History>>;
 
-    /// The counts of every source that has had a delivery, by name.
+    /// The counts of every source that has had a request or is paused, by name.
     async fn counts(&self) -> StoreResult<Vec<Counts>>;
+
+    /// What has happened since a time, oldest first, as minutes and their starts. Quiet minutes are
+    /// left out, and those over two days old may be merged into the first of their hour.
+    async fn activity(&self, since: SystemTime) -> StoreResult<Vec<(SystemTime, Activity)>>;
+
+    /// Counts the newest `limit` of the events that `filter` selects, in no particular order.
+    async fn census(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<Census>>;
 
     /// Up to `limit` groups of the dead letters that `filter` selects, largest first.
     async fn dead_groups(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<DeadGroup>>;
@@ -32,8 +42,21 @@ pub trait Archive: Send + Sync + 'static {
     /// So the events of a replay do not make one another stale.
     async fn advance_replays(&self) -> StoreResult<bool>;
 
-    /// How far a replay has come.
-    async fn replay_progress(&self, id: ReplayId) -> StoreResult<Option<ReplayProgress>>;
+    /// Stops a replay, unless it is over. As it is advanced, each of its events that has not
+    /// started gets its earlier status back; those that have started run to their end.
+    async fn cancel_replay(&self, id: ReplayId) -> StoreResult<()>;
+
+    /// Up to `limit` replays, newest first, from `newest` or else from the last.
+    async fn replays(
+        &self,
+        newest: Option<ReplayId>,
+        limit: usize,
+    ) -> StoreResult<Vec<ReplayProgress>>;
+
+    /// How far one replay has come.
+    async fn replay_progress(&self, id: ReplayId) -> StoreResult<Option<ReplayProgress>> {
+        Ok(self.replays(Some(id), 1).await?.pop().filter(|progress| progress.id == id))
+    }
 
     /// Lists a worker as live for `duration` from now. Zero takes it off the list.
     async fn announce(&self, worker: &Presence, duration: Duration) -> StoreResult<()>;
@@ -43,7 +66,7 @@ pub trait Archive: Send + Sync + 'static {
 }
 
 /// A stored event, without its body.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Record {
     /// Its number.
     pub serial: Serial,
@@ -56,6 +79,7 @@ pub struct Record {
     /// Its type.
     pub kind: Option<Label>,
     /// When it was stored.
+    #[serde(with = "text::time")]
     pub received_at: SystemTime,
     /// Where it stands.
     pub status: Status,
@@ -72,85 +96,13 @@ pub struct History {
     pub attempts: Vec<Attempt>,
 }
 
-/// One source's counts.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Counts {
-    /// The source.
-    pub source: Label,
-    /// Events ever stored. Duplicates are not among them.
-    pub received: u64,
-    /// Duplicates ever turned away.
-    pub duplicates: u64,
-    /// Times that an event has succeeded; one that is replayed counts again.
-    pub succeeded: u64,
-    /// Events waiting now.
-    pub waiting: u64,
-    /// Events leased now.
-    pub running: u64,
-    /// Dead letters now.
-    pub dead: u64,
-    /// Events that stand unhandled now.
-    pub unhandled: u64,
-}
-
-impl Counts {
-    /// The counts of a source to which nothing has happened.
-    pub fn new(source: Label) -> Self {
-        Self {
-            source,
-            received: 0,
-            duplicates: 0,
-            succeeded: 0,
-            waiting: 0,
-            running: 0,
-            dead: 0,
-            unhandled: 0,
-        }
-    }
-
-    /// Counts events that have `status` now. Successes are counted as they happen instead.
-    pub(crate) fn add(&mut self, status: Status, events: u64) {
-        match status {
-            Status::Waiting => self.waiting += events,
-            Status::Running => self.running += events,
-            Status::Dead => self.dead += events,
-            Status::Unhandled => self.unhandled += events,
-            Status::Succeeded | Status::Ignored => {}
-        }
-    }
-}
-
-/// Dead letters with the same source, type and cause.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeadGroup {
-    /// Their source.
-    pub source: Label,
-    /// Their type.
-    pub kind: Option<Label>,
-    /// Their last error, with ids and numbers masked.
-    pub cause: String,
-    /// How many there are.
-    pub count: u64,
-    /// The newest of them.
-    pub newest: Serial,
-}
-
-impl DeadGroup {
-    /// Selects the group, for a listing or a replay.
-    pub fn filter(&self) -> Filter {
-        Filter {
-            kind: Some(self.kind.clone()),
-            cause: Some(self.cause.clone()),
-            ..Filter::all().source(&self.source).status(Status::Dead)
-        }
-    }
-}
-
 /// A running worker and what it can handle.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Presence {
     /// Tells this worker from every other.
     pub id: i64,
-    /// Each source and type pattern that it has a route for.
+    /// The sources that it claims events from.
+    pub sources: Vec<Label>,
+    /// Each source and type pattern that it has a handler for.
     pub routes: Vec<(Label, Label)>,
 }

@@ -1,13 +1,17 @@
 use std::time::{Duration, SystemTime};
 
-use super::{ReplayId, named_enum};
+use serde::Serialize;
+
+use super::{ReplayId, named_enum, text};
 
 /// One entry in an event's history.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Attempt {
     /// When it began.
+    #[serde(with = "text::time")]
     pub started_at: SystemTime,
     /// How long it ran.
+    #[serde(rename = "took_seconds", serialize_with = "text::seconds")]
     pub took: Duration,
     /// How it went.
     pub outcome: Outcome,
@@ -44,6 +48,8 @@ named_enum! {
         TimedOut = "timed_out",
         /// The process kept dying while this event ran alone.
         Crashed = "crashed",
+        /// No run: an operator gave the event up.
+        Discarded = "discarded",
     }
 }
 
@@ -54,6 +60,7 @@ impl Outcome {
             Self::Succeeded => Status::Succeeded,
             Self::Ignored => Status::Ignored,
             Self::Unhandled => Status::Unhandled,
+            Self::Discarded => Status::Discarded,
             _ => Status::Dead,
         }
     }
@@ -75,5 +82,30 @@ named_enum! {
         Unhandled = "unhandled",
         /// A dead letter: it failed for good.
         Dead = "dead",
+        /// It was dead or unhandled, and an operator gave it up.
+        Discarded = "discarded",
+    }
+}
+
+impl Status {
+    /// Every status.
+    pub const ALL: &[Self] = &[
+        Self::Waiting,
+        Self::Running,
+        Self::Succeeded,
+        Self::Ignored,
+        Self::Unhandled,
+        Self::Dead,
+        Self::Discarded,
+    ];
+
+    /// Whether the event has left the queue.
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+
+    /// Whether it has ended and nobody need look at it again, so that retention may remove it.
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Ignored | Self::Discarded)
     }
 }

@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Serial, Status};
+use super::{Serial, Status, text};
 use crate::event::Label;
 
 /// Selects stored events. It starts with all of them, and each condition narrows it.
@@ -33,8 +33,10 @@ pub struct Filter {
     /// Ended with this [cause](super::Attempt::cause).
     pub cause: Option<String>,
     /// Received at or after this time.
+    #[serde(with = "text::optional_time")]
     pub since: Option<SystemTime>,
     /// Received before this time.
+    #[serde(with = "text::optional_time")]
     pub until: Option<SystemTime>,
     /// With a lower number than this, for paging.
     pub before: Option<Serial>,

@@ -14,8 +14,11 @@ mod key;
 mod queue;
 mod rate;
 mod replay;
+mod report;
+pub(crate) mod text;
+mod upkeep;
 
-pub use archive::{Archive, Counts, DeadGroup, History, Presence, Record};
+pub use archive::{Archive, History, Presence, Record};
 pub use attempt::{Attempt, Outcome, Status};
 pub use dedup::{Claim, DedupStore, Release, Run, Standing};
 pub use filter::Filter;
@@ -24,14 +27,16 @@ pub use key::Key;
 pub use queue::{Admission, Demand, Job, Lease, Next, Queue, Quota, Serial, Settlement, Tally};
 pub use rate::{Balance, RateStore, Take, Tier};
 pub use replay::{Replay, ReplayId, ReplayProgress, Rerun};
+pub use report::{Activity, Census, Counts, DeadGroup};
+pub use upkeep::{ERASED, Horizon, Part, Rejections, Retention, Sweep, Upkeep};
 
 pub use crate::clock::Clocked;
 use crate::retry::BoxError;
 
 /// A back end that can do everything.
-pub trait Store: Queue + Archive + DedupStore + Journal {}
+pub trait Store: Queue + Archive + Upkeep + DedupStore + Journal {}
 
-impl<S: Queue + Archive + DedupStore + Journal> Store for S {}
+impl<S: Queue + Archive + Upkeep + DedupStore + Journal> Store for S {}
 
 /// What a store's methods return.
 pub type StoreResult<T> = Result<T, StoreError>;

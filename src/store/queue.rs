@@ -28,6 +28,7 @@ pub trait Queue: Clocked + Send + Sync + 'static {
     /// - An event whose lease has run out is due again, with [`Tally::expiries`] one higher.
     /// - The demand is shared out among the sources that have work, the first listed being served
     ///   first, and each source's share among its tenants, who take turns.
+    /// - A [paused](super::Upkeep::set_paused) source has none that is due.
     /// - A tenant's live events go before its replayed ones, and otherwise the oldest first.
     /// - Of the events that share an [`Order`](crate::Order) key, only the first in order is ever
     ///   due, and only while none of them is leased.

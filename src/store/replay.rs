@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::Filter;
+use super::{Filter, Status, text};
 use crate::event::Label;
 
 /// A request to run ended events through their handlers again.
@@ -15,7 +15,8 @@ use crate::event::Label;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Replay {
-    /// Which events. Those that have not ended, or have lost their body, are left out.
+    /// Which events. Those that have not ended, or have lost their body, are left out. So are
+    /// discarded ones, unless the filter asks for that status.
     pub filter: Filter,
     /// The steps and transactions to run once more.
     pub redo: Vec<Label>,
@@ -59,6 +60,11 @@ impl Replay {
         Self { reason: Some(why.into()), ..self }
     }
 
+    /// Whether a selected event that has this status and a body is run again.
+    pub(crate) fn takes(&self, status: Status) -> bool {
+        status.has_ended() && (status != Status::Discarded || self.filter.status == Some(status))
+    }
+
     /// The time from one event's start to the next's.
     pub(crate) fn interval(&self) -> Duration {
         self.per_second.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.get())
@@ -76,13 +82,14 @@ impl fmt::Display for ReplayId {
 }
 
 /// How far a replay has come.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ReplayProgress {
     /// Its number.
     pub id: ReplayId,
     /// What was asked for.
     pub replay: Replay,
     /// When.
+    #[serde(with = "text::time")]
     pub started_at: SystemTime,
     /// Whether events are still being selected. None runs until all are.
     pub selecting: bool,
@@ -90,6 +97,35 @@ pub struct ReplayProgress {
     pub selected: u64,
     /// How many of those have not yet ended again.
     pub remaining: u64,
+    /// How many it left dead or unhandled, and still stand so.
+    pub failed: u64,
+    /// Whether it was cancelled.
+    pub cancelled: bool,
+    /// How many got their earlier status back, because it was cancelled before they started.
+    pub restored: u64,
+}
+
+impl ReplayProgress {
+    /// How many events have run to their end.
+    pub fn ended(&self) -> u64 {
+        self.selected.saturating_sub(self.remaining + self.restored)
+    }
+
+    /// Whether nothing more will run.
+    pub fn is_over(&self) -> bool {
+        !self.selecting && self.remaining == 0
+    }
+
+    /// Where it stands, in a word.
+    pub fn stage(&self) -> &'static str {
+        match (self.cancelled, self.is_over()) {
+            (true, true) => "cancelled",
+            (true, false) => "cancelling",
+            (false, true) => "finished",
+            (false, false) if self.selecting => "selecting",
+            (false, false) => "running",
+        }
+    }
 }
 
 /// What a replayed event is told about its replay.

@@ -23,6 +23,7 @@ mod check;
 mod error;
 mod extract;
 mod field;
+mod identify;
 mod json;
 mod key;
 mod provider;
@@ -81,6 +82,13 @@ pub trait Verifier: Send + Sync + 'static {
         None
     }
 
+    /// Gives a payload that was [fetched](crate::Inbox::import) from the provider's API the ids and
+    /// types that a delivery of it would get. Nothing is checked, or marked as authenticated.
+    fn identify(&self, request: Request<'_>) -> Result<Verified, BoxError> {
+        let _ = request;
+        Err("this source's verifier does not implement `identify`".into())
+    }
+
     /// Makes the request that the provider would send, for tests.
     fn sign(&self, draft: &Draft) -> Result<http::Request<Bytes>, SignError> {
         let _ = draft;
@@ -97,6 +105,10 @@ macro_rules! forward_verifier {
 
             fn prepare<'a>(&'a self, request: Request<'a>) -> Option<Preparation<'a>> {
                 (**self).prepare(request)
+            }
+
+            fn identify(&self, request: Request<'_>) -> Result<Verified, BoxError> {
+                (**self).identify(request)
             }
 
             fn sign(&self, draft: &Draft) -> Result<http::Request<Bytes>, SignError> {

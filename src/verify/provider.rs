@@ -81,6 +81,10 @@ impl Verifier for Provider {
         self.keys.load().is_empty().then(|| rules.quirks().prepare(rules, request))?
     }
 
+    fn identify(&self, request: Request<'_>) -> Result<super::Verified, crate::BoxError> {
+        self.scheme.identify(request)
+    }
+
     fn sign(&self, draft: &Draft) -> Result<http::Request<Bytes>, SignError> {
         let (rules, keys) = (self.scheme.rules(), self.keys.load());
         if keys.iter().all(|key| key.algorithm.is_public()) {

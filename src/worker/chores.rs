@@ -6,10 +6,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::peers::Peers;
 use super::{Engine, POLL_INTERVAL};
+use crate::operate::{Operator, Pruned};
 use crate::retry::describe;
 use crate::store::{Archive, StoreResult};
 
 const PEERS_INTERVAL: Duration = Duration::from_secs(1);
+const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
 /// While a replay is moving, it is fed this often.
 const REPLAY_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -20,7 +22,9 @@ impl Engine {
         tokio::join!(
             self.stay_listed(archive),
             self.follow_peers(archive),
-            self.feed_replays(archive)
+            self.feed_replays(archive),
+            self.keep_house(),
+            self.publish_gauges(archive),
         )
         .0
     }
@@ -28,7 +32,9 @@ impl Engine {
     async fn stay_listed(&self, archive: &dyn Archive) -> Infallible {
         loop {
             sleep(self.settings.lease / 4).await;
-            self.announce(archive, self.settings.lease).await;
+            // A call that hangs must leave time for another before the listing runs out.
+            let _ =
+                timeout(self.settings.lease / 3, self.announce(archive, self.settings.lease)).await;
         }
     }
 
@@ -49,6 +55,38 @@ impl Engine {
             sleep(if Instant::now() < busy_until { REPLAY_INTERVAL } else { POLL_INTERVAL }).await;
         }
     }
+
+    /// Applies the retention. A sweep is many small steps, so it has no time limit of its own.
+    async fn keep_house(&self) -> Infallible {
+        let Some(store) = &self.store else { return std::future::pending().await };
+        let operator = Operator::shared(store.clone());
+        loop {
+            self.chore("record the retention", store.set_retention(self.retention)).await;
+            match operator.prune(self.retention, |_| ()).await {
+                Ok(pruned) if pruned == Pruned::default() => {}
+                Ok(Pruned { bodies, ids, journals }) => {
+                    tracing::info!(bodies, ids, journals, "pruned")
+                }
+                Err(error) => tracing::warn!(error = describe(&error), "could not prune"),
+            }
+            // Uneven, so that workers which started together do not sweep together.
+            sleep(PRUNE_INTERVAL.mul_f64(rand::random_range(0.5..1.5))).await;
+        }
+    }
+
+    #[cfg(feature = "metrics")]
+    async fn publish_gauges(&self, archive: &dyn Archive) -> Infallible {
+        loop {
+            for counts in self.chore("count the events", archive.counts()).await.unwrap_or_default()
+            {
+                crate::telemetry::counted(&counts, self.queue.clock().now());
+            }
+            sleep(Duration::from_secs(15)).await;
+        }
+    }
+
+    #[cfg(not(feature = "metrics"))]
+    async fn publish_gauges(&self, _: &dyn Archive) {}
 
     pub(super) async fn announce(&self, archive: &dyn Archive, duration: Duration) {
         self.chore("announce this worker", archive.announce(&self.presence, duration)).await;

@@ -33,7 +33,7 @@ use tokio::time::timeout;
 
 use crate::event::Label;
 use crate::once::Steps;
-use crate::store::{Archive, Claim, DedupStore, Presence, Queue};
+use crate::store::{Archive, Claim, DedupStore, Presence, Queue, Retention, Store};
 
 /// Retries fall due, leases run out and other processes store events without a signal.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -44,6 +44,9 @@ const ROLL_CALL_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Engine {
     pub queue: Arc<dyn Queue>,
     pub archive: Option<Arc<dyn Archive>>,
+    /// The whole store, if the inbox was built on one.
+    pub store: Option<Arc<dyn Store>>,
+    pub retention: Retention,
     pub dedup: Option<Arc<dyn DedupStore>>,
     pub routes: Routes,
     pub policy: Policy,
@@ -69,6 +72,8 @@ impl Engine {
         Self {
             queue,
             archive: None,
+            store: None,
+            retention: Retention::default(),
             dedup: None,
             routes: Routes::default(),
             policy: Policy::default(),
@@ -80,7 +85,7 @@ impl Engine {
                 drain_timeout: Duration::from_secs(20),
             },
             on_dead: None,
-            presence: Presence { id: rand::random(), routes: Vec::new() },
+            presence: Presence { id: rand::random(), sources: Vec::new(), routes: Vec::new() },
             peers: RwLock::default(),
             replays_advanced: Notify::new(),
         }

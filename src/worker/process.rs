@@ -71,6 +71,7 @@ impl Engine {
             error,
             replay,
         };
+        crate::telemetry::attempted(&ctx.event().source, &attempt);
         let (tally, next) = self.policy.next(before, verdict.prospect, attempt);
         span.in_scope(|| log(&next));
         let dead = match &next {

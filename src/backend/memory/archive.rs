@@ -1,24 +1,16 @@
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use super::schedule::{Pending, Phase};
+use super::schedule::Phase;
 use super::{Memory, State, Stored};
 use crate::clock::after;
 use crate::store::{
-    Archive, Counts, DeadGroup, Filter, History, Key, Presence, Record, Replay, ReplayId,
-    ReplayProgress, Serial, Status, StoreResult,
+    Activity, Archive, Census, Counts, DeadGroup, Filter, History, Presence, Record, Replay,
+    ReplayId, ReplayProgress, Serial, Status, StoreResult,
 };
-
-pub(super) struct StoredReplay {
-    pub replay: Replay,
-    started_at: SystemTime,
-    last_serial: Serial,
-    /// How many events it selected, once it has.
-    selected: Option<u64>,
-}
 
 pub(super) struct LiveWorker {
     presence: Presence,
@@ -35,7 +27,7 @@ impl Archive for Memory {
         let state = self.state();
         Ok(state.events.get(&serial).map(|stored| History {
             record: state.record(serial, stored),
-            event: Some(stored.event.clone()),
+            event: stored.has_body.then(|| stored.event.clone()),
             attempts: stored.attempts.clone(),
         }))
     }
@@ -43,10 +35,35 @@ impl Archive for Memory {
     async fn counts(&self) -> StoreResult<Vec<Counts>> {
         let state = self.state();
         let mut sources = state.totals.clone();
+        for source in &state.paused {
+            sources.entry(source.clone()).or_insert_with(|| Counts::new(source.clone())).paused =
+                true;
+        }
         for (record, _) in state.select(&Filter::all()) {
-            sources.entry(record.source).and_modify(|counts| counts.add(record.status, 1));
+            let Some(counts) = sources.get_mut(&record.source) else { continue };
+            counts.add(record.status, 1);
+            if state.schedule.get(record.serial).is_some_and(|pending| pending.replay.is_none()) {
+                counts.oldest_waiting.get_or_insert(record.received_at);
+            }
         }
         Ok(sources.into_values().collect())
+    }
+
+    async fn activity(&self, since: SystemTime) -> StoreResult<Vec<(SystemTime, Activity)>> {
+        Ok(self.state().activity.range(since..).map(|(&start, &minute)| (start, minute)).collect())
+    }
+
+    async fn census(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<Census>> {
+        let mut groups = HashMap::new();
+        for (record, stored) in self.state().select(filter).rev().take(limit) {
+            let Record { source, kind, status, .. } = record;
+            let group = groups.entry((source.clone(), kind.clone(), status));
+            let group =
+                group.or_insert(Census { source, kind, status, events: 0, without_body: 0 });
+            group.events += 1;
+            group.without_body += u64::from(!stored.has_body);
+        }
+        Ok(groups.into_values().collect())
     }
 
     async fn dead_groups(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<DeadGroup>> {
@@ -72,36 +89,27 @@ impl Archive for Memory {
     }
 
     async fn create_replay(&self, replay: &Replay) -> StoreResult<ReplayId> {
-        let mut state = self.state();
-        let (started_at, last_serial) = (self.clock.now(), Serial(state.last_serial));
-        state.replays.push(StoredReplay {
-            replay: replay.clone(),
-            started_at,
-            last_serial,
-            selected: None,
-        });
-        Ok(ReplayId(state.replays.len() as i64))
+        Ok(self.state().create_replay(replay, self.clock.now()))
     }
 
     async fn advance_replays(&self) -> StoreResult<bool> {
-        let mut state = self.state();
-        let next = state.replays.iter().position(|replay| replay.selected.is_none());
-        if let Some(index) = next {
-            state.schedule_replay(index, self.clock.now());
-        }
-        Ok(next.is_some())
+        Ok(self.state().advance_replays(self.clock.now()))
     }
 
-    async fn replay_progress(&self, id: ReplayId) -> StoreResult<Option<ReplayProgress>> {
+    async fn cancel_replay(&self, id: ReplayId) -> StoreResult<()> {
+        self.state().cancel_replay(id, self.clock.now());
+        Ok(())
+    }
+
+    async fn replays(
+        &self,
+        newest: Option<ReplayId>,
+        limit: usize,
+    ) -> StoreResult<Vec<ReplayProgress>> {
         let state = self.state();
-        Ok(state.replay(id).map(|stored| ReplayProgress {
-            id,
-            replay: stored.replay.clone(),
-            started_at: stored.started_at,
-            selecting: stored.selected.is_none(),
-            selected: stored.selected.unwrap_or(0),
-            remaining: state.schedule.all().filter(|p| p.replay == Some(id)).count() as u64,
-        }))
+        let ids = (1..=state.replays.len() as i64).rev().map(ReplayId);
+        let ids = ids.filter(|&id| newest.is_none_or(|newest| id <= newest)).take(limit);
+        Ok(ids.filter_map(|id| state.progress(id)).collect())
     }
 
     async fn announce(&self, worker: &Presence, duration: Duration) -> StoreResult<()> {
@@ -122,30 +130,8 @@ impl Archive for Memory {
 }
 
 impl State {
-    pub(super) fn replay(&self, id: ReplayId) -> Option<&StoredReplay> {
-        self.replays.get(usize::try_from(id.0).ok()?.checked_sub(1)?)
-    }
-
-    fn schedule_replay(&mut self, index: usize, now: SystemTime) {
-        let StoredReplay { replay, last_serial, .. } = &self.replays[index];
-        let (id, interval) = (ReplayId(index as i64 + 1), replay.interval());
-        let selected: Vec<_> = self
-            .select(&replay.filter)
-            .filter(|(record, _)| record.serial <= *last_serial)
-            .filter(|(record, _)| self.schedule.get(record.serial).is_none())
-            .map(|(record, stored)| (record.serial, stored.event.clone()))
-            .collect();
-        self.replays[index].selected = Some(selected.len() as u64);
-        for (place, (serial, event)) in (0..).zip(selected) {
-            if let Some((key, version)) = Key::of_order(&event).zip(event.version()) {
-                self.succeeded.entry(key).or_default().remove(&(version, serial));
-            }
-            self.schedule.insert(serial, Pending::new(&event, now + interval * place, Some(id)));
-        }
-    }
-
     /// Oldest first.
-    fn select<'a>(
+    pub(super) fn select<'a>(
         &'a self,
         filter: &'a Filter,
     ) -> impl DoubleEndedIterator<Item = (Record, &'a Stored)> {
@@ -179,14 +165,13 @@ impl Stored {
 
 fn selects(filter: &Filter, record: &Record, stored: &Stored) -> bool {
     let Filter { source, tenant, kind, ids, serials, status, cause, since, until, before } = filter;
-    let ended = !matches!(record.status, Status::Waiting | Status::Running);
     source.as_ref().is_none_or(|source| *source == record.source)
         && (tenant.is_none() || *tenant == record.tenant)
         && kind.as_ref().is_none_or(|kind| *kind == record.kind)
         && ids.as_ref().is_none_or(|ids| record.id.as_ref().is_some_and(|id| ids.contains(id)))
         && serials.as_ref().is_none_or(|serials| serials.contains(&record.serial))
         && status.is_none_or(|status| status == record.status)
-        && (cause.is_none() || ended && cause.as_ref() == stored.cause())
+        && (cause.is_none() || record.status.has_ended() && cause.as_ref() == stored.cause())
         && since.is_none_or(|since| record.received_at >= since)
         && until.is_none_or(|until| record.received_at < until)
         && before.is_none_or(|before| record.serial < before)

@@ -25,6 +25,11 @@ struct Hold {
 }
 
 impl Guard {
+    /// Its effect is running, or may have happened unrecorded.
+    pub fn is_unsettled(&self) -> bool {
+        self.hold.is_some() || self.in_doubt_since.is_some()
+    }
+
     fn open(claim: &Claim, previous: Option<Bytes>) -> Self {
         Self {
             fingerprint: claim.fingerprint.clone(),

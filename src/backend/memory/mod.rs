@@ -4,7 +4,9 @@ mod archive;
 mod dedup;
 mod journal;
 mod queue;
+mod replay;
 mod schedule;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -13,9 +15,11 @@ use std::time::SystemTime;
 
 use tokio::sync::watch;
 
-use crate::clock::{Clock, Clocked};
+use crate::clock::{Clock, Clocked, start_of_minute};
 use crate::event::{Event, Label};
-use crate::store::{Attempt, Counts, Key, OperationId, Serial, Status};
+use crate::store::{
+    Activity, Attempt, Counts, Horizon, Key, OperationId, Rejections, Serial, Status,
+};
 
 /// A store that keeps every contract but durability: all is lost with the process. For tests.
 ///
@@ -38,9 +42,13 @@ struct State {
     succeeded: HashMap<Key, BTreeSet<(i64, Serial)>>,
     /// Only the running totals are kept here; the other counts are taken when asked for.
     totals: BTreeMap<Label, Counts>,
+    activity: BTreeMap<SystemTime, Activity>,
+    paused: BTreeSet<Label>,
+    rejections: Vec<Rejections>,
+    horizon: Horizon,
     guards: BTreeMap<Key, dedup::Guard>,
     journals: BTreeMap<OperationId, journal::Book>,
-    replays: Vec<archive::StoredReplay>,
+    replays: Vec<replay::StoredReplay>,
     workers: Vec<archive::LiveWorker>,
 }
 
@@ -50,6 +58,8 @@ struct Stored {
     attempts: Vec<Attempt>,
     /// How it last ended. While it is scheduled again, the schedule has the say.
     ended: Option<Status>,
+    /// Once this is false, the event has an empty delivery.
+    has_body: bool,
 }
 
 impl Memory {
@@ -66,6 +76,10 @@ impl Memory {
 impl State {
     fn totals(&mut self, source: &Label) -> &mut Counts {
         self.totals.entry(source.clone()).or_insert_with(|| Counts::new(source.clone()))
+    }
+
+    fn activity(&mut self, now: SystemTime) -> &mut Activity {
+        self.activity.entry(start_of_minute(now)).or_default()
     }
 }
 

@@ -32,7 +32,11 @@ impl Queue for Memory {
     async fn claim(&self, demand: &Demand) -> StoreResult<Vec<Job>> {
         let (mut state, now) = (self.state(), self.clock.now());
         state.schedule.fire_timers(now);
-        let tenants = demand.sources.iter().map(|quota| state.schedule.tenants(quota)).collect();
+        let tenants = demand.sources.iter().map(|quota| {
+            let paused = state.paused.contains(&quota.source);
+            if paused { Vec::new() } else { state.schedule.tenants(quota) }
+        });
+        let tenants = tenants.collect();
         let (mut jobs, mut deliveries, mut bytes) = (Vec::new(), HashSet::new(), 0);
         for share in shares(demand, tenants) {
             let source = &demand.sources[share.source].source;
@@ -75,6 +79,7 @@ impl Queue for Memory {
 
 impl State {
     fn admit(&mut self, event: Event, now: SystemTime) -> Admission {
+        self.totals(&event.source).last_delivery = Some(now);
         let id = event.id.clone().map(|id| (event.source.clone(), event.tenant.clone(), id));
         let original = id.as_ref().and_then(|id| self.events.get(self.ids.get(id)?));
         let still_dedups = |original: &Stored| {
@@ -91,8 +96,10 @@ impl State {
         let serial = Serial(self.last_serial);
         self.ids.extend(id.map(|id| (id, serial)));
         self.totals(&event.source).received += 1;
+        self.activity(now).received += 1;
         self.schedule.admit(serial, Pending::new(&event, now, None), now);
-        let stored = Stored { event, received_at: now, attempts: Vec::new(), ended: None };
+        let stored =
+            Stored { event, received_at: now, attempts: Vec::new(), ended: None, has_body: true };
         self.events.insert(serial, stored);
         Admission::Stored(serial)
     }
@@ -141,7 +148,12 @@ impl State {
                 self.schedule.admit(serial, pending, now);
             }
             Next::End(attempt) => {
-                if *stored.ended.insert(attempt.outcome.final_status()) == Status::Succeeded {
+                let status = *stored.ended.insert(attempt.outcome.final_status());
+                let activity = self.activity(now);
+                activity.dead += u64::from(status == Status::Dead);
+                activity.unhandled += u64::from(status == Status::Unhandled);
+                if status == Status::Succeeded {
+                    activity.succeeded += 1;
                     self.totals(&source).succeeded += 1;
                     if let Some((key, version)) = order_key.clone().zip(version) {
                         self.succeeded.entry(key).or_default().insert((version, serial));

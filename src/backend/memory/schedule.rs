@@ -68,8 +68,8 @@ impl Schedule {
         self.pending.get(&serial)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Pending> {
-        self.pending.values()
+    pub fn all(&self) -> impl Iterator<Item = (Serial, &Pending)> {
+        self.pending.iter().map(|(&serial, pending)| (serial, pending))
     }
 
     pub fn is_live(&self, lease: Lease, now: SystemTime) -> bool {

@@ -1,21 +1,20 @@
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 
-use super::{Fields, Sql, filter, replay, statement, stored};
-use crate::event::Label;
+use super::filter::{self, HAS_BODY, STATUS};
+use super::{Fields, Sql, cancel, counts, replay, statement, stored};
 use crate::store::{
-    Archive, Attempt, Counts, DeadGroup, Filter, History, Presence, Record, Replay, ReplayId,
-    ReplayProgress, Serial, Status, StoreError, StoreResult,
+    Activity, Archive, Attempt, Census, Counts, DeadGroup, Filter, History, Presence, Record,
+    Replay, ReplayId, ReplayProgress, Serial, Status, StoreError, StoreResult,
 };
 
 #[async_trait]
 impl<D: Sql> Archive for D {
     async fn find(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<Record>> {
-        let columns = "e.serial, e.source, e.tenant, e.id, e.kind, e.received_at,
-            CASE WHEN p.state = 'leased' THEN 'running' ELSE COALESCE(a.status, 'waiting') END";
-        let mut query = filter::select(columns, filter);
+        let columns =
+            format!("e.serial, e.source, e.tenant, e.id, e.kind, e.received_at, {STATUS}");
+        let mut query = filter::select(&columns, filter);
         query.push_with(&format!(" ORDER BY {} DESC LIMIT ?", filter::serial(filter)), limit);
         self.read(query).await?.map(|row| {
             Ok(Record {
@@ -51,37 +50,38 @@ impl<D: Sql> Archive for D {
     }
 
     async fn counts(&self) -> StoreResult<Vec<Counts>> {
-        let totals =
-            "SELECT source, CAST(SUM(received) AS BIGINT), CAST(SUM(duplicates) AS BIGINT),
-                          CAST(SUM(succeeded) AS BIGINT)
-                      FROM oncebox_counters GROUP BY source";
-        let totals = self.read(statement!(totals)).await?.map(|row| {
-            let source: Label = row.take()?;
-            let (received, duplicates, succeeded) = (row.take()?, row.take()?, row.take()?);
-            Ok((source.clone(), Counts { received, duplicates, succeeded, ..Counts::new(source) }))
-        })?;
-        let mut sources = BTreeMap::from_iter(totals);
-        let standing = "
-            SELECT source, CASE WHEN state = 'leased' THEN 'running' ELSE 'waiting' END, COUNT(*)
-            FROM oncebox_pending GROUP BY 1, 2
-            UNION ALL
-            SELECT e.source, a.status, COUNT(*)
-            FROM oncebox_attempts a CROSS JOIN oncebox_events e
-            WHERE e.serial = a.serial AND (a.status = 'dead' OR a.status = 'unhandled')
-            GROUP BY 1, 2";
-        let standing = self.read(statement!(standing)).await?;
-        for (source, status, events) in
-            standing.map(|row| Ok((row.take::<Label>()?, row.take()?, row.take()?)))?
-        {
-            sources.entry(source).and_modify(|counts| counts.add(status, events));
-        }
-        Ok(sources.into_values().collect())
+        counts::counts(self).await
+    }
+
+    async fn activity(&self, since: SystemTime) -> StoreResult<Vec<(SystemTime, Activity)>> {
+        counts::activity(self, since).await
+    }
+
+    async fn census(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<Census>> {
+        let columns = format!(
+            "e.source, e.kind, {STATUS} AS status, CASE WHEN {HAS_BODY} THEN NULL ELSE 1 END AS lost"
+        );
+        let mut query = filter::select(&columns, filter);
+        query.push_with(&format!(" ORDER BY {} DESC LIMIT ?", filter::serial(filter)), limit);
+        let counted = "SELECT source, kind, status, COUNT(*), COUNT(lost)";
+        query.text = format!("{counted} FROM ({}) AS found GROUP BY 1, 2, 3", query.text).into();
+        self.read(query).await?.map(|row| {
+            Ok(Census {
+                source: row.take()?,
+                kind: row.take()?,
+                status: row.take()?,
+                events: row.take()?,
+                without_body: row.take()?,
+            })
+        })
     }
 
     async fn dead_groups(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<DeadGroup>> {
         let columns = "e.source, e.kind, COALESCE(a.cause, ''), COUNT(*), MAX(e.serial)";
-        let mut query = filter::select(columns, filter);
-        query.push(&format!(" AND a.status = '{}'", Status::Dead));
+        if filter.status.is_some_and(|status| status != Status::Dead) {
+            return Ok(Vec::new());
+        }
+        let mut query = filter::select(columns, &filter.clone().status(Status::Dead));
         query.push_with(" GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5 DESC LIMIT ?", limit);
         self.read(query).await?.map(|row| {
             Ok(DeadGroup {
@@ -102,26 +102,39 @@ impl<D: Sql> Archive for D {
         replay::advance_all(self).await
     }
 
-    async fn replay_progress(&self, id: ReplayId) -> StoreResult<Option<ReplayProgress>> {
-        replay::progress(self, id).await
+    async fn cancel_replay(&self, id: ReplayId) -> StoreResult<()> {
+        cancel::request(self, id).await
+    }
+
+    async fn replays(
+        &self,
+        newest: Option<ReplayId>,
+        limit: usize,
+    ) -> StoreResult<Vec<ReplayProgress>> {
+        replay::list(self, newest, limit).await
     }
 
     async fn announce(&self, worker: &Presence, duration: Duration) -> StoreResult<()> {
+        let sources = serde_json::to_string(&worker.sources).map_err(StoreError::new)?;
         let routes = serde_json::to_string(&worker.routes).map_err(StoreError::new)?;
         // A worker that was cut off for a while keeps its place, so as not to pass for new code.
         let forget = "DELETE FROM oncebox_workers WHERE live_until < oncebox_now() - ?1";
-        let list = "INSERT INTO oncebox_workers (id, routes, started_at, live_until)
-                    VALUES (?1, ?2, oncebox_now(), oncebox_now() + ?3)
+        let list = "INSERT INTO oncebox_workers (id, sources, routes, started_at, live_until)
+                    VALUES (?1, ?2, ?3, oncebox_now(), oncebox_now() + ?4)
                     ON CONFLICT (id) DO UPDATE SET live_until = excluded.live_until";
         let forget = statement!(forget, Duration::from_hours(24));
-        self.write(vec![forget, statement!(list, worker.id, routes, duration)]).await.map(drop)
+        self.write(vec![forget, statement!(list, worker.id, sources, routes, duration)])
+            .await
+            .map(drop)
     }
 
     async fn workers(&self) -> StoreResult<Vec<Presence>> {
-        let live = "SELECT id, routes FROM oncebox_workers WHERE live_until > oncebox_now()
-                    ORDER BY started_at, id";
+        let live = "SELECT id, sources, routes FROM oncebox_workers
+                    WHERE live_until > oncebox_now() ORDER BY started_at, id";
         let live = self.read(statement!(live)).await?;
-        live.map(|row| Ok(Presence { id: row.take()?, routes: row.take_json()? }))
+        live.map(|row| {
+            Ok(Presence { id: row.take()?, sources: row.take_json()?, routes: row.take_json()? })
+        })
     }
 }
 

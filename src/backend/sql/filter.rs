@@ -7,6 +7,14 @@ const EVENTS: &str = "
     LEFT JOIN oncebox_pending p ON p.serial = e.serial
     LEFT JOIN oncebox_attempts a ON a.serial = e.serial AND a.status IS NOT NULL";
 
+/// The status of the event in [`EVENTS`].
+pub(super) const STATUS: &str =
+    "CASE WHEN p.state = 'leased' THEN 'running' ELSE COALESCE(a.status, 'waiting') END";
+
+/// Whether the event `e` still has its body.
+pub(super) const HAS_BODY: &str =
+    "EXISTS (SELECT 1 FROM oncebox_deliveries d WHERE d.serial = e.delivery)";
+
 /// `SELECT columns` of the events `e` that `filter` selects, with `p` and `a` as in [`EVENTS`].
 /// More conditions can be pushed on.
 pub(super) fn select(columns: &str, filter: &Filter) -> Statement {
@@ -56,7 +64,7 @@ pub(super) fn select(columns: &str, filter: &Filter) -> Statement {
 pub(super) fn serial(filter: &Filter) -> &'static str {
     match filter.status {
         Some(Status::Waiting | Status::Running) => "p.serial",
-        Some(Status::Dead | Status::Unhandled) => "a.serial",
+        Some(Status::Dead | Status::Unhandled | Status::Ignored | Status::Discarded) => "a.serial",
         _ => "e.serial",
     }
 }

@@ -6,13 +6,18 @@
 //! `''` is no tenant.
 
 mod archive;
+mod cancel;
+mod counts;
 mod filter;
 pub(super) mod guards;
 mod journal;
+mod rejections;
 mod replay;
+mod retention;
 mod row;
 mod statement;
 pub(super) mod stored;
+mod upkeep;
 
 use async_trait::async_trait;
 pub use row::{Cell, Fields, Row, Rows};
@@ -31,6 +36,11 @@ pub trait Sql: Clocked + Send + Sync + 'static {
     /// Runs statements in one durable transaction, and returns the rows of the last. Dropping the
     /// future leaves no transaction open.
     async fn write(&self, statements: Vec<Statement>) -> StoreResult<Rows>;
+
+    /// As [`write`](Self::write), and overwrites what it deletes if the database can be asked to.
+    async fn write_erasing(&self, statements: Vec<Statement>) -> StoreResult<Rows> {
+        self.write(statements).await
+    }
 }
 
 /// The schema that this code writes. Each back end has a migration for every version up to it.

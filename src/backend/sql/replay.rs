@@ -1,18 +1,23 @@
 //! A replay goes through three phases: `selecting` events into the queue as `held`, `feeding`
-//! them to the workers, and `fed`.
+//! them to the workers, and `fed`. From any of them it can be [cancelled](super::cancel).
 //!
 //! Each step finds its events with a read, so that no search holds up acks, and then writes only
 //! if the replay's `stamp` shows that no other process has taken the step meanwhile.
 
 use std::time::Duration;
 
-use super::{Param, Sql, Statement, filter, statement};
-use crate::store::{Replay, ReplayId, ReplayProgress, Serial, StoreError, StoreResult};
+use super::filter::{self, HAS_BODY};
+use super::{Param, Sql, Statement, cancel, statement, upkeep};
+use crate::event::Label;
+use crate::store::{Replay, ReplayId, ReplayProgress, Serial, Status, StoreError, StoreResult};
 
 /// The events that one step takes: few enough that an ack sharing the commit barely notices.
-const STEP: usize = 256;
+pub(super) const STEP: usize = 256;
 /// How far ahead a paced replay is fed.
 const LOOKAHEAD: Duration = Duration::from_secs(1);
+
+/// The queued events of the replay `?1`. The second half lets the partial index be used.
+pub(super) const QUEUED: &str = "FROM oncebox_pending WHERE replay = ?1 AND replay > 0";
 
 /// `?1` is the replay and `?2` the stamp that this step has just tried to put on it.
 const WON: &str = "EXISTS (SELECT 1 FROM oncebox_replays WHERE id = ?1 AND stamp = ?2)";
@@ -20,7 +25,7 @@ const WON: &str = "EXISTS (SELECT 1 FROM oncebox_replays WHERE id = ?1 AND stamp
 struct Unfinished {
     id: ReplayId,
     replay: Replay,
-    selecting: bool,
+    phase: String,
     /// Events up to this one have been looked at.
     cursor: Serial,
     last_serial: Serial,
@@ -38,31 +43,52 @@ pub(super) async fn create(db: &impl Sql, replay: &Replay) -> StoreResult<Replay
     id.ok_or_else(|| StoreError::new("the replay was not recorded"))
 }
 
-pub(super) async fn progress(db: &impl Sql, id: ReplayId) -> StoreResult<Option<ReplayProgress>> {
-    let query = "SELECT request, started_at, phase, selected,
-                     (SELECT COUNT(*) FROM oncebox_pending WHERE replay = ?1 AND replay > 0)
-                 FROM oncebox_replays WHERE id = ?1";
-    db.read(statement!(query, id)).await?.first(|row| {
+pub(super) async fn list(
+    db: &impl Sql,
+    newest: Option<ReplayId>,
+    limit: usize,
+) -> StoreResult<Vec<ReplayProgress>> {
+    // While it selects, nothing has run; and it is then asked after every step.
+    let query = "
+        WITH listed AS (SELECT * FROM oncebox_replays WHERE id <= ?1 ORDER BY id DESC LIMIT ?2),
+        failed AS (
+            SELECT replay, COUNT(*) AS events FROM oncebox_attempts
+            WHERE (status = 'dead' OR status = 'unhandled') AND replay IS NOT NULL GROUP BY replay
+        )
+        SELECT phase, id, request, started_at, selected, restored,
+            CASE WHEN phase = 'selecting' THEN selected ELSE (
+                SELECT COUNT(*) FROM oncebox_pending WHERE replay = listed.id AND replay > 0
+            ) END,
+            CASE WHEN phase = 'selecting' THEN 0 ELSE (
+                SELECT COALESCE(MAX(events), 0) FROM failed WHERE replay = listed.id
+            ) END
+        FROM listed ORDER BY id DESC";
+    db.read(statement!(query, newest.unwrap_or(ReplayId(i64::MAX)), limit)).await?.map(|row| {
+        let phase: &str = row.take()?;
         Ok(ReplayProgress {
-            id,
+            selecting: phase == "selecting",
+            cancelled: matches!(phase, "cancelling" | "cancelled"),
+            id: row.take()?,
             replay: row.take_json()?,
             started_at: row.take()?,
-            selecting: row.take::<&str>()? == "selecting",
             selected: row.take()?,
+            restored: row.take()?,
             remaining: row.take()?,
+            failed: row.take()?,
         })
     })
 }
 
 pub(super) async fn advance_all(db: &impl Sql) -> StoreResult<bool> {
     let query = "SELECT id, request, phase, cursor, last_serial, stamp FROM oncebox_replays
-                 WHERE phase IN ('selecting', 'feeding') AND next_due < oncebox_now() + ?1
+                 WHERE phase IN ('selecting', 'cancelling')
+                     OR phase = 'feeding' AND next_due < oncebox_now() + ?1
                  ORDER BY id";
     let unfinished = db.read(statement!(query, LOOKAHEAD)).await?.map(|row| {
         Ok(Unfinished {
             id: row.take()?,
             replay: row.take_json()?,
-            selecting: row.take::<&str>()? == "selecting",
+            phase: row.take()?,
             cursor: row.take()?,
             last_serial: row.take()?,
             stamp: row.take()?,
@@ -71,7 +97,11 @@ pub(super) async fn advance_all(db: &impl Sql) -> StoreResult<bool> {
     })?;
     let mut advanced = false;
     for run in unfinished {
-        advanced |= if run.selecting { run.select(db).await? } else { run.feed(db).await? };
+        advanced |= match &*run.phase {
+            "selecting" => run.select(db).await?,
+            "feeding" => run.feed(db).await?,
+            _ => cancel::step(db, run.id).await?,
+        };
     }
     Ok(advanced)
 }
@@ -86,16 +116,20 @@ impl Unfinished {
         let serials: Vec<Serial> = db.read(query).await?.map(|row| row.take())?;
         let phase = if serials.len() < STEP { "feeding" } else { "selecting" };
 
-        let hold = "
-            INSERT INTO oncebox_pending (serial, source, tenant, state, replay, history, line, version)
-            SELECT e.serial, e.source, e.tenant, 'held', ?1, a.number, a.line, e.version
-            FROM oncebox_events e
-            JOIN oncebox_attempts a ON a.serial = e.serial AND a.status IS NOT NULL
-            WHERE e.serial IN rarray(?3)
-                AND EXISTS (SELECT 1 FROM oncebox_deliveries d WHERE d.serial = e.delivery)
-                AND {WON}
-            ORDER BY e.serial
-            ON CONFLICT (serial) DO NOTHING";
+        // Asked again, because an event may have changed since the read.
+        let status = match self.replay.filter.status {
+            Some(status) => format!("= '{status}'"),
+            None => format!("<> '{}'", Status::Discarded),
+        };
+        let hold = format!(
+            "INSERT INTO oncebox_pending (serial, source, tenant, state, replay, history, line, version)
+             SELECT e.serial, e.source, e.tenant, 'held', ?1, a.number, a.line, e.version
+             FROM oncebox_events e
+             JOIN oncebox_attempts a ON a.serial = e.serial AND a.status || '' {status}
+             WHERE e.serial IN rarray(?3) AND {HAS_BODY} AND {{WON}}
+             ORDER BY e.serial
+             ON CONFLICT (serial) DO NOTHING"
+        );
         let held = "FROM oncebox_pending WHERE serial IN rarray(?3) AND replay = ?1";
         let reopen = format!(
             "UPDATE oncebox_attempts SET status = NULL
@@ -108,8 +142,9 @@ impl Unfinished {
         );
         let cursor = serials.last().copied().unwrap_or(self.cursor);
         let step = vec![
+            upkeep::lock(),
             self.restamp(),
-            self.if_won(hold, [serials[..].into()]),
+            self.if_won(&hold, [serials[..].into()]),
             self.if_won(&reopen, [serials[..].into()]),
             self.if_won(&note, [serials[..].into(), cursor.into(), phase.into()]),
         ];
@@ -118,24 +153,26 @@ impl Unfinished {
 
     async fn feed(&self, db: &impl Sql) -> StoreResult<bool> {
         let window = self.replay.per_second.map_or(STEP, |rate| STEP.min(rate.get() as usize));
+        let sources = self.held_sources(db).await?;
         // By source, so that one whose workers are slow or gone does not hold up the others.
-        let next = "
-            SELECT serial FROM oncebox_pending
-            WHERE replay = ?1 AND replay > 0 AND state = 'held' AND source NOT IN (
-                SELECT source FROM oncebox_pending
-                WHERE replay = ?1 AND replay > 0 AND state IN ('ready', 'aside') AND deferred = 0
-                GROUP BY source HAVING COUNT(*) > ?2
-            )
-            ORDER BY serial LIMIT ?2";
-        let serials: Vec<Serial> =
-            db.read(statement!(next, self.id, window)).await?.map(|row| row.take())?;
-        let held =
-            "SELECT 1 FROM oncebox_pending WHERE replay = ?1 AND replay > 0 AND state = 'held'";
-        if serials.is_empty()
-            && !db.read(statement!(format!("{held} LIMIT 1"), self.id)).await?.is_empty()
-        {
+        let next = format!(
+            "SELECT serial {QUEUED} AND state = 'held' AND source = ?2 AND (
+                 SELECT COUNT(*) {QUEUED} AND state IN ('ready', 'aside') AND source = ?2
+                     AND deferred = 0
+             ) <= ?3
+             ORDER BY serial LIMIT ?3"
+        );
+        let mut serials = Vec::<Serial>::new();
+        for source in &sources {
+            let next = db.read(statement!(next.clone(), self.id, source, window)).await?;
+            serials.extend(next.map(|row| row.take::<Serial>())?);
+        }
+        if serials.is_empty() && !sources.is_empty() {
             return Ok(false);
         }
+        serials.sort_unstable();
+        serials.truncate(window);
+        let held = format!("SELECT 1 {QUEUED} AND state = 'held'");
         let catch_up = "UPDATE oncebox_replays SET next_due = oncebox_now()
                         WHERE id = ?1 AND stamp = ?2 AND next_due < oncebox_now()";
         // `aside` with a due time: the next claim puts each in line for its ordering key.
@@ -160,6 +197,21 @@ impl Unfinished {
             self.if_won(&note, [(interval * serials.len() as u32).into()]),
         ];
         db.write(step).await.map(|_| true)
+    }
+
+    /// The sources that have events yet to be fed. One seek finds each.
+    async fn held_sources(&self, db: &impl Sql) -> StoreResult<Vec<Label>> {
+        let next = format!(
+            "SELECT source {QUEUED} AND state = 'held' AND source > ?2 ORDER BY source LIMIT 1"
+        );
+        let mut sources = Vec::<Label>::new();
+        loop {
+            let next = statement!(next.clone(), self.id, sources.last().map_or("", Label::as_str));
+            let Some(source) = db.read(next).await?.first(|row| row.take())? else {
+                return Ok(sources);
+            };
+            sources.push(source);
+        }
     }
 
     fn restamp(&self) -> Statement {

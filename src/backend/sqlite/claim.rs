@@ -107,6 +107,10 @@ fn find_jobs(commit: &Commit, demand: &Demand) -> StoreResult<Vec<Job>> {
 
 /// The tenants that have ready events, in the order of their turns. One seek finds each.
 fn tenants(commit: &Commit, quota: &Quota) -> StoreResult<Vec<String>> {
+    let paused = "SELECT 1 FROM oncebox_paused WHERE source = ?1";
+    if commit.db.prepare_cached(paused)?.exists([quota.source.as_str()])? {
+        return Ok(Vec::new());
+    }
     let mut next = commit.db.prepare_cached(
         "SELECT tenant FROM oncebox_pending INDEXED BY oncebox_pending_ready
          WHERE state = 'ready' AND source = ?1 AND tenant >= ?2 ORDER BY tenant LIMIT 1",

@@ -35,7 +35,8 @@ pub(super) fn enqueue(commit: &mut Commit, events: &[Event]) -> StoreResult<Vec<
 }
 
 fn next_serial(commit: &Commit) -> StoreResult<i64> {
-    let last = "SELECT COALESCE(MAX(serial), 0) FROM oncebox_events";
+    let last = "SELECT MAX(pruned_serial, (SELECT COALESCE(MAX(serial), 0) FROM oncebox_events))
+                FROM oncebox_upkeep";
     let look_up = || commit.db.prepare_cached(last)?.query_row([], |row| row.get(0));
     Ok(commit.last_serial.map_or_else(look_up, Ok)? + 1)
 }

@@ -118,6 +118,18 @@ impl Sql for Sqlite {
         });
         write.await
     }
+
+    async fn write_erasing(&self, statements: Vec<Statement>) -> StoreResult<Rows> {
+        let write = self.0.writer.write(Class::Durable, 0, move |tx| {
+            tx.db.pragma_update(None, "secure_delete", true)?;
+            let rows = statements
+                .iter()
+                .try_fold(Rows::default(), |_, one| statements::run(tx.db, tx.now, one));
+            tx.db.pragma_update(None, "secure_delete", false)?;
+            rows
+        });
+        write.await
+    }
 }
 
 impl Clocked for Sqlite {

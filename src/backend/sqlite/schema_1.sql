@@ -57,8 +57,9 @@ CREATE INDEX oncebox_pending_timers ON oncebox_pending (due)
     WHERE state = 'leased' OR state = 'delayed' OR state = 'aside';
 CREATE INDEX oncebox_pending_lines ON oncebox_pending (line, state, version)
     WHERE line IS NOT NULL;
-CREATE INDEX oncebox_pending_replays ON oncebox_pending (replay, state) WHERE replay > 0;
+CREATE INDEX oncebox_pending_replays ON oncebox_pending (replay, state, source) WHERE replay > 0;
 
+-- A pruned event's success is kept under minus its serial while it is its line's newest such.
 CREATE TABLE oncebox_attempts (
     serial     INTEGER NOT NULL,
     number     INTEGER NOT NULL,
@@ -139,6 +140,7 @@ CREATE TABLE oncebox_replays (
     last_serial INTEGER NOT NULL,
     cursor      INTEGER NOT NULL DEFAULT 0,
     selected    INTEGER NOT NULL DEFAULT 0,
+    restored    INTEGER NOT NULL DEFAULT 0,
     next_due    INTEGER NOT NULL DEFAULT 0,
     redo        TEXT NOT NULL,
     request     TEXT NOT NULL
@@ -148,8 +150,30 @@ CREATE TABLE oncebox_workers (
     id         INTEGER PRIMARY KEY,
     started_at INTEGER NOT NULL,
     live_until INTEGER NOT NULL,
+    sources    TEXT NOT NULL,
     routes     TEXT NOT NULL
 );
+
+CREATE TABLE oncebox_paused (source TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE oncebox_rejections (
+    minute   INTEGER NOT NULL,
+    source   TEXT NOT NULL, -- '' where the request named none that exists
+    code     TEXT NOT NULL,
+    requests INTEGER NOT NULL,
+    last_at  INTEGER NOT NULL,
+    cause    TEXT NOT NULL,
+    PRIMARY KEY (minute, source, code)
+) WITHOUT ROWID;
+
+-- One row. Whatever reopens or removes ended events locks it first.
+CREATE TABLE oncebox_upkeep (
+    pruned_serial INTEGER NOT NULL DEFAULT 0, -- the highest, so that none is used twice
+    pruned_until  INTEGER,                    -- when the youngest pruned event was received
+    keep_bodies   INTEGER,
+    keep_ids      INTEGER
+);
+INSERT INTO oncebox_upkeep DEFAULT VALUES;
 
 CREATE TABLE oncebox_schema (
     version       INTEGER PRIMARY KEY,

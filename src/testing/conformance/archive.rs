@@ -1,13 +1,19 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::fixtures::*;
 use crate::event::Event;
-use crate::store::{Archive, Counts, Filter, Next, Outcome, Presence, Queue, Serial, Status};
+use crate::store::{
+    Activity, Archive, Census, Counts, Filter, Next, Outcome, Presence, Queue, Replay, Serial,
+    Status,
+};
 
 super::cases!(Queue + Archive:
     every_attempt_is_kept,
     filters_select_and_page,
     counts_follow_every_event_and_duplicate,
+    activity_is_told_by_the_minute,
+    a_census_counts_the_newest_by_type_and_status,
     dead_letters_group_by_source_type_and_cause,
     workers_are_listed_while_they_announce_themselves,
 );
@@ -90,6 +96,42 @@ async fn counts_follow_every_event_and_duplicate(store: &(impl Queue + Archive))
     };
     let expected = [("bank".into(), [1, 0, 0, 0, 0, 0, 1]), ("shop".into(), [5, 3, 1, 1, 1, 1, 0])];
     assert_eq!(counts.iter().map(figures).collect::<Vec<_>>(), expected);
+
+    let running = store.find(&Filter::all().ids(["running"]), 1).await.unwrap()[0].received_at;
+    assert_eq!((counts[0].oldest_waiting, counts[1].oldest_waiting), (None, Some(running)));
+    assert!(counts[0].last_delivery < Some(running - HOUR));
+    assert!(counts[1].last_delivery >= Some(running));
+    // What is replayed is old, but has not been kept waiting.
+    super::replay::start(store, Replay::new(Filter::all())).await;
+    let counts = store.counts().await.unwrap();
+    assert_eq!((counts[1].waiting, counts[1].oldest_waiting), (4, Some(running)));
+}
+
+async fn activity_is_told_by_the_minute(store: &(impl Queue + Archive)) {
+    one_of_each(store).await;
+    let since = async |ago| {
+        let minutes = store.activity(store.clock().now() - ago).await.unwrap();
+        assert!(minutes.is_sorted_by_key(|(start, _)| start));
+        let sum = |of: fn(&Activity) -> u64| minutes.iter().map(|(_, it)| of(it)).sum::<u64>();
+        [sum(|it| it.received), sum(|it| it.succeeded), sum(|it| it.dead), sum(|it| it.unhandled)]
+    };
+    assert_eq!(since(HOUR * 3).await, [6, 1, 1, 1]);
+    assert_eq!(since(HOUR).await, [2, 0, 0, 0]);
+}
+
+async fn a_census_counts_the_newest_by_type_and_status(store: &(impl Queue + Archive)) {
+    run(store, of_kind("paid", event("a")), success()).await;
+    run(store, of_kind("paid", event("b")), success()).await;
+    run(store, event("c"), death("no")).await;
+    put(store, of_kind("paid", event("d"))).await;
+    let census = async |filter, limit| {
+        let groups = store.census(&filter, limit).await.unwrap();
+        let line = |it: &Census| format!("{:?} {} {}", it.kind.as_deref(), it.status, it.events);
+        groups.iter().map(line).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>()
+    };
+    let (paid, waiting) = (r#"Some("paid") succeeded 2"#, r#"Some("paid") waiting 1"#);
+    assert_eq!(census(Filter::all().kind("paid"), usize::MAX).await, [paid, waiting]);
+    assert_eq!(census(Filter::all(), 2).await, ["None dead 1", waiting]);
 }
 
 async fn dead_letters_group_by_source_type_and_cause(store: &(impl Queue + Archive)) {
@@ -111,8 +153,12 @@ async fn dead_letters_group_by_source_type_and_cause(store: &(impl Queue + Archi
 }
 
 async fn workers_are_listed_while_they_announce_themselves(store: &(impl Queue + Archive)) {
-    let old = Presence { id: 9, routes: vec![("shop".into(), "paid".into())] };
-    let new = Presence { id: -1, routes: vec![("shop".into(), "*".into())] };
+    let old = Presence {
+        id: 9,
+        sources: vec!["shop".into()],
+        routes: vec![("shop".into(), "paid".into())],
+    };
+    let new = Presence { id: -1, sources: Vec::new(), routes: vec![("shop".into(), "*".into())] };
     for worker in [&old, &new, &old] {
         store.announce(worker, HOUR).await.unwrap();
         store.clock().advance(HOUR / 10);

@@ -10,6 +10,7 @@
 //! ```
 
 mod archive;
+mod cancel;
 mod dedup;
 mod fairness;
 mod fixtures;
@@ -17,6 +18,8 @@ mod journal;
 mod order;
 mod queue;
 mod replay;
+mod retention;
+mod upkeep;
 
 use crate::store::{Archive, Clocked, DedupStore, Journal, Queue, Store};
 
@@ -39,6 +42,7 @@ use cases;
 pub async fn store<S: Store>(fresh: impl AsyncFn() -> S) {
     queue(&fresh).await;
     archive(&fresh).await;
+    upkeep(&fresh).await;
     dedup_store(&fresh).await;
     journal(&fresh).await;
 }
@@ -54,6 +58,13 @@ pub async fn queue<S: Queue>(fresh: impl AsyncFn() -> S) {
 pub async fn archive<S: Queue + Archive>(fresh: impl AsyncFn() -> S) {
     archive::check(&fresh).await;
     replay::check(&fresh).await;
+    cancel::check(&fresh).await;
+}
+
+/// The contract of an [`Upkeep`](crate::store::Upkeep), which touches all that a store holds.
+pub async fn upkeep<S: Store>(fresh: impl AsyncFn() -> S) {
+    upkeep::check(&fresh).await;
+    retention::check(&fresh).await;
 }
 
 /// The contract of a [`DedupStore`].

@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 use super::archive::found;
 use super::fixtures::*;
 use crate::store::{
-    Archive, Filter, Job, Queue, Replay, ReplayId, Rerun, Settlement, Status, Tally,
+    Archive, Attempt, Filter, Job, Next, Outcome, Queue, Replay, ReplayId, Rerun, Settlement,
+    Status, Tally,
 };
 
 super::cases!(Queue + Archive:
@@ -15,19 +16,20 @@ super::cases!(Queue + Archive:
     a_replayed_range_does_not_make_its_own_events_stale,
     a_paced_replay_is_spread_over_time,
     a_large_replay_advanced_by_many_runs_each_event_once,
+    replays_are_listed_with_their_failures,
 );
 
-async fn advance(archive: &impl Archive) {
+pub(super) async fn advance(archive: &impl Archive) {
     while archive.advance_replays().await.unwrap() {}
 }
 
-async fn start(archive: &impl Archive, replay: Replay) -> ReplayId {
+pub(super) async fn start(archive: &impl Archive, replay: Replay) -> ReplayId {
     let id = archive.create_replay(&replay).await.unwrap();
     advance(archive).await;
     id
 }
 
-async fn succeed_all(queue: &impl Queue, jobs: &[Job]) {
+pub(super) async fn succeed_all(queue: &impl Queue, jobs: &[Job]) {
     let succeed = |job: &Job| Settlement { lease: job.lease, tally: job.tally, next: success() };
     assert!(!queue.settle(jobs.iter().map(succeed).collect()).await.unwrap().contains(&false));
 }
@@ -117,4 +119,19 @@ async fn a_large_replay_advanced_by_many_runs_each_event_once(store: &(impl Queu
     }
     let progress = store.replay_progress(id).await.unwrap().unwrap();
     assert_eq!((seen.len(), progress.selected, progress.remaining), (EVENTS, EVENTS as u64, 0));
+}
+
+async fn replays_are_listed_with_their_failures(store: &(impl Queue + Archive)) {
+    run(store, event("a"), success()).await;
+    let first = start(store, Replay::new(Filter::all())).await;
+    let failure = Attempt { replay: Some(first), ..attempt(Outcome::Refused, Some("no")) };
+    settle(store, &claim_only(store, "a").await, Next::End(failure)).await;
+    let second = start(store, Replay::new(Filter::all().source("bank"))).await;
+    let listed = async |newest, limit| {
+        let replays = store.replays(newest, limit).await.unwrap();
+        replays.iter().map(|it| (it.id, it.ended(), it.failed)).collect::<Vec<_>>()
+    };
+    assert_eq!(listed(None, 10).await, [(second, 0, 0), (first, 1, 1)]);
+    assert_eq!(listed(None, 1).await, [(second, 0, 0)]);
+    assert_eq!(listed(Some(first), 10).await, [(first, 1, 1)]);
 }

@@ -1,0 +1,130 @@
+//! Totals come from the counters, and what stands now from the queue and the dead letters.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::{Sql, statement, upkeep};
+use crate::clock::LONGEST;
+use crate::event::Label;
+use crate::store::{Activity, Counts, StoreResult};
+
+/// Counters older than the first duration are merged into stretches of the second.
+const FOLDS: [(Duration, Duration); 2] =
+    [(Duration::from_hours(48), Duration::from_hours(1)), (Duration::from_hours(32 * 24), LONGEST)];
+
+const COUNTERS: [&str; 6] =
+    ["received", "duplicates", "rejected", "succeeded", "dead", "unhandled"];
+
+/// Postgres would make a sum `numeric`.
+fn sums(columns: &[&str]) -> String {
+    let sums: Vec<_> = columns.iter().map(|name| format!("CAST(SUM({name}) AS BIGINT)")).collect();
+    sums.join(", ")
+}
+
+pub(super) async fn counts(db: &impl Sql) -> StoreResult<Vec<Counts>> {
+    let totals = format!(
+        "SELECT source, {}, MAX(last_delivery) FROM oncebox_counters
+         WHERE source <> '' GROUP BY source",
+        sums(&["received", "duplicates", "rejected", "succeeded"])
+    );
+    // A backlog is mostly ready, and those are counted from their index without a sort.
+    let queued = "
+        SELECT queued.source, queued.status, queued.events, e.received_at FROM (
+            SELECT source, 'waiting' AS status, COUNT(*) AS events,
+                MIN(serial) FILTER (WHERE replay = 0) AS oldest
+            FROM oncebox_pending WHERE state = 'ready' GROUP BY source
+            UNION ALL
+            SELECT source, CASE WHEN state = 'leased' THEN 'running' ELSE 'waiting' END, COUNT(*),
+                MIN(serial) FILTER (WHERE replay = 0)
+            FROM oncebox_pending WHERE state <> 'ready' GROUP BY 1, 2
+        ) AS queued LEFT JOIN oncebox_events e ON e.serial = queued.oldest";
+    let troubled = "
+        SELECT e.source, a.status, COUNT(*), CAST(NULL AS BIGINT)
+        FROM oncebox_attempts a CROSS JOIN oncebox_events e
+        WHERE e.serial = a.serial AND (a.status = 'dead' OR a.status = 'unhandled')
+        GROUP BY 1, 2";
+    let (totals, queued, troubled, paused) = tokio::try_join!(
+        db.read(statement!(totals)),
+        db.read(statement!(queued)),
+        db.read(statement!(troubled)),
+        db.read(statement!("SELECT source FROM oncebox_paused")),
+    )?;
+
+    let totals = totals.map(|row| {
+        let source: Label = row.take()?;
+        let counts = Counts {
+            received: row.take()?,
+            duplicates: row.take()?,
+            rejected: row.take()?,
+            succeeded: row.take()?,
+            last_delivery: Some(row.take()?).filter(|&time| time > UNIX_EPOCH),
+            ..Counts::new(source.clone())
+        };
+        Ok((source, counts))
+    })?;
+    let mut sources = BTreeMap::from_iter(totals);
+    for standing in [queued, troubled] {
+        let standing = standing.map(|row| Ok((row.take()?, row.take()?, row.take()?, row.take()?)));
+        for (source, status, events, oldest) in standing? {
+            let counts = of(&mut sources, source);
+            counts.add(status, events);
+            counts.oldest_waiting = [counts.oldest_waiting, oldest].into_iter().flatten().min();
+        }
+    }
+    for source in paused.map(|row| row.take())? {
+        of(&mut sources, source).paused = true;
+    }
+    Ok(sources.into_values().collect())
+}
+
+fn of(sources: &mut BTreeMap<Label, Counts>, source: Label) -> &mut Counts {
+    sources.entry(source.clone()).or_insert_with(|| Counts::new(source))
+}
+
+pub(super) async fn activity(
+    db: &impl Sql,
+    since: SystemTime,
+) -> StoreResult<Vec<(SystemTime, Activity)>> {
+    let query = format!(
+        "SELECT minute, {} FROM oncebox_counters WHERE minute >= ?1 GROUP BY minute ORDER BY minute",
+        sums(&["received", "succeeded", "dead", "unhandled", "rejected"])
+    );
+    let mut minutes = db.read(statement!(query, since)).await?.map(|row| {
+        let start = row.take()?;
+        let activity = Activity {
+            received: row.take()?,
+            succeeded: row.take()?,
+            dead: row.take()?,
+            unhandled: row.take()?,
+            rejected: row.take()?,
+        };
+        Ok((start, activity))
+    })?;
+    minutes.retain(|(_, activity)| *activity != Activity::default());
+    Ok(minutes)
+}
+
+pub(super) async fn fold(db: &impl Sql) -> StoreResult<()> {
+    let added = COUNTERS.map(|name| format!("{name} = c.{name} + excluded.{name}")).join(", ");
+    // Nothing is still being counted for so long ago, so both statements see the same rows.
+    let old = "FROM oncebox_counters WHERE minute < ?1 AND minute % ?2 <> 0";
+    let merge = format!(
+        "INSERT INTO oncebox_counters AS c (source, minute, {}, last_delivery)
+         SELECT source, minute - minute % ?2, {}, MAX(last_delivery) {old} GROUP BY 1, 2
+         ON CONFLICT (source, minute) DO UPDATE SET {added},
+             last_delivery = CASE WHEN c.last_delivery > excluded.last_delivery
+                 THEN c.last_delivery ELSE excluded.last_delivery END",
+        COUNTERS.join(", "),
+        sums(&COUNTERS),
+    );
+    for (age, width) in FOLDS {
+        let before = upkeep::ago(db, age).await?;
+        if !db.read(statement!(format!("SELECT 1 {old} LIMIT 1"), before, width)).await?.is_empty()
+        {
+            let delete = statement!(format!("DELETE {old}"), before, width);
+            db.write(vec![upkeep::lock(), statement!(merge.clone(), before, width), delete])
+                .await?;
+        }
+    }
+    Ok(())
+}

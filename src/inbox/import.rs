@@ -1,0 +1,137 @@
+//! Backfill: events from a provider's API, through the same dedup as its deliveries.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+
+use super::Inbox;
+use super::source::Keys;
+use crate::event::{Event, Label};
+use crate::retry::BoxError;
+use crate::store::{Admission, Horizon, StoreError};
+use crate::verify::Request;
+
+/// An event that was fetched from its provider's API, to be [imported](Inbox::import).
+#[derive(Clone)]
+#[must_use]
+pub struct Fetched {
+    body: Bytes,
+    /// `None` if it is forced.
+    created_at: Option<SystemTime>,
+    headers: HeaderMap,
+    tenant: Option<Label>,
+}
+
+impl Fetched {
+    /// The body that its webhook would have had, and when the provider created it.
+    pub fn new(body: impl Into<Bytes>, created_at: SystemTime) -> Self {
+        Self { created_at: Some(created_at), ..Self::forced(body) }
+    }
+
+    /// One to import however old it is. If its id has been pruned, it is handled a second time.
+    pub fn forced(body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), created_at: None, headers: HeaderMap::new(), tenant: None }
+    }
+
+    /// Adds a header, for a provider that sends the id or type in one.
+    pub fn header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.append(name, value);
+        self
+    }
+
+    /// Names the tenant, for a source [per tenant](crate::Source::per_tenant).
+    pub fn tenant(self, tenant: impl Into<Label>) -> Self {
+        Self { tenant: Some(tenant.into()), ..self }
+    }
+}
+
+impl fmt::Debug for Fetched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fetched").field("created_at", &self.created_at).finish_non_exhaustive()
+    }
+}
+
+/// Why an event was not imported.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    /// It cannot be given the identity of a delivery.
+    #[error("{0}")]
+    Unidentified(BoxError),
+    /// It may have been handled and since been forgotten. [`Fetched::forced`] imports it anyway.
+    #[error("it is older than the dedup memory, so it may have been handled already")]
+    TooOld,
+    /// The store failed. Importing it again is safe.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Inbox {
+    /// Stores an event that was missed, unless it was not. It gets the id, type, tenant and order
+    /// that its delivery would have, so whichever of the two comes second is a duplicate.
+    ///
+    /// Calls that run at once share commits. A batch gives an answer for each of its items.
+    ///
+    /// ```
+    /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+    /// # use oncebox::{Fetched, Inbox, Memory, providers, store::Admission};
+    /// # let stripe = providers::stripe("whsec_example")?;
+    /// # let inbox = Inbox::builder(Memory::new()).source("stripe", stripe).build()?;
+    /// # let created = std::time::SystemTime::now();
+    /// let missed = Fetched::new(r#"{"id":"evt_1","type":"invoice.paid"}"#, created);
+    /// inbox.import("stripe", &missed).await?;
+    /// assert_eq!(inbox.import("stripe", &missed).await?, [Admission::Duplicate]);
+    /// # anyhow::Ok(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If it is older than the store's memory of ids, lacks its id, or the store fails.
+    pub async fn import(
+        &self,
+        source: &str,
+        fetched: &Fetched,
+    ) -> Result<Vec<Admission>, ImportError> {
+        let events = self.identify(source, fetched)?;
+        if let Some(created_at) = fetched.created_at {
+            let horizon = match &self.engine.store {
+                Some(store) => store.horizon().await?,
+                None => Horizon::default(),
+            };
+            let kept = horizon.retention.unwrap_or(self.engine.retention).ids;
+            let memory =
+                events.iter().filter_map(|event| event.dedup_for).fold(kept, Duration::min);
+            let age = self.engine.queue.clock().now().duration_since(created_at);
+            if age.is_ok_and(|age| age > memory) || Some(created_at) <= horizon.pruned_until {
+                return Err(ImportError::TooOld);
+            }
+        }
+        Ok(self.engine.queue.enqueue(events).await?)
+    }
+
+    /// The events that [`import`](Self::import) would offer to the store.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such source, or the event lacks its id or tenant.
+    pub fn identify(&self, source: &str, fetched: &Fetched) -> Result<Vec<Event>, ImportError> {
+        let identify = || {
+            let (name, source) = (Label::new(source), self.receiver.source(source)?);
+            let uri = Uri::default();
+            let request = Request::new(&Method::POST, &uri, &fetched.headers, &fetched.body);
+            let mut verified = match (&source.keys, &fetched.tenant) {
+                (Keys::Shared(verifier), None) => verifier.identify(request)?,
+                (Keys::PerTenant(tenants), Some(_)) => tenants.scheme.identify(request)?,
+                (Keys::Shared(_), Some(_)) => Err("its source takes no tenant from the path")?,
+                (Keys::PerTenant(_), None) => Err("its source needs to be told the tenant")?,
+            };
+            source.describe(&name, fetched.tenant.as_ref(), request, &mut verified, |cause| {
+                tracing::warn!(source = %name, %cause, "an imported event may run out of order");
+            });
+            Ok(verified.into_parts().0)
+        };
+        identify().map_err(ImportError::Unidentified)
+    }
+}
