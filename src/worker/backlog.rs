@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use super::Settings;
 use super::policy::must_run_alone;
 use crate::event::Label;
-use crate::store::{Demand, Job, Quota};
+use crate::store::{Demand, Job, Quota, Serial};
 
 /// A source is prefetched as many events as it finishes in this time, so fast handlers get whole
 /// batches and nothing waits in line behind slow ones.
@@ -14,6 +14,8 @@ const PREFETCH_SPAN: Duration = Duration::from_millis(100);
 const MAX_PREFETCH: usize = 1024;
 /// A job not started by then goes back, for another worker or another tenant's turn.
 const MAX_WAIT: Duration = Duration::from_millis(400);
+/// Enough to outlast the other suspects that are claimed before one comes back.
+const MAX_SURVIVED: usize = 4096;
 
 /// A worker's slots and the jobs waiting for one: decides what to claim and what to start.
 pub(super) struct Backlog {
@@ -23,6 +25,9 @@ pub(super) struct Backlog {
     /// Jobs that must run with nothing beside them, and whether one is doing so.
     suspects: VecDeque<(usize, Job)>,
     alone: bool,
+    /// The latest events that this process has run alone. If one comes back with that run still
+    /// counted, the store was out: the process has evidently not died of it.
+    survived: VecDeque<Serial>,
     claim_first: usize,
     start_next: usize,
     span_began: Instant,
@@ -64,6 +69,7 @@ impl Backlog {
             running: 0,
             suspects: VecDeque::new(),
             alone: false,
+            survived: VecDeque::new(),
             claim_first: 0,
             start_next: 0,
             span_began: Instant::now(),
@@ -97,7 +103,7 @@ impl Backlog {
         self.sources.len()
     }
 
-    pub fn push(&mut self, job: Job, now: Instant) {
+    pub fn push(&mut self, mut job: Job, now: Instant) {
         let found = self.sources.binary_search_by(|source| source.name.cmp(&job.event.source));
         // A queue that returns another source's event has broken its contract; the lease lapses.
         let Ok(index) = found else { return };
@@ -105,6 +111,9 @@ impl Backlog {
         let source = &mut self.sources[index];
         source.after_tenant.clone_from(&job.event.tenant);
         if must_run_alone(&job.tally) {
+            if self.forget_lone_run(job.lease.serial) {
+                job.tally.lone_runs = job.tally.lone_runs.saturating_sub(1);
+            }
             self.suspects.push_back((index, job));
         } else {
             source.waiting.push_back((now, job));
@@ -112,7 +121,10 @@ impl Backlog {
     }
 
     /// Takes a slot for the next job that may start. Give it back with [`finish`](Self::finish).
-    pub fn start(&mut self) -> Option<(Slot, Job)> {
+    ///
+    /// A suspect waits until all results are `settled`: if it killed the process any sooner, that
+    /// would count against the suspect before it as well.
+    pub fn start(&mut self, settled: bool) -> Option<(Slot, Job)> {
         if self.alone || self.running >= self.slots {
             return None;
         }
@@ -122,9 +134,14 @@ impl Backlog {
             (source.running < source.slots).then_some(())?;
             Some((index, source.waiting.pop_front()?.1))
         });
-        let suspect = || if self.running == 0 { self.suspects.pop_front() } else { None };
+        let suspect =
+            || if self.running == 0 && settled { self.suspects.pop_front() } else { None };
         let (index, job) = ordinary.or_else(suspect)?;
         self.alone = must_run_alone(&job.tally);
+        if self.alone {
+            self.survived.truncate(MAX_SURVIVED - 1);
+            self.survived.push_front(job.lease.serial);
+        }
         self.start_next = index + 1;
         self.running += 1;
         self.sources[index].running += 1;
@@ -136,6 +153,12 @@ impl Backlog {
         self.running -= 1;
         self.sources[index].running -= 1;
         self.sources[index].finished[0] += 1;
+    }
+
+    /// Lets an event's last lone run count as a death. `true` if this process had survived it.
+    pub fn forget_lone_run(&mut self, serial: Serial) -> bool {
+        let place = self.survived.iter().position(|&survived| survived == serial);
+        place.and_then(|place| self.survived.remove(place)).is_some()
     }
 
     /// Moves the measure of each source's pace on to `now`.

@@ -115,7 +115,8 @@ impl Dispatcher {
         }
         let now = Instant::now();
         self.backlog.keep_pace(now);
-        while let Some((slot, job)) = self.backlog.start() {
+        let settled = self.unsettled.is_empty() && self.settling.is_none();
+        while let Some((slot, job)) = self.backlog.start(settled) {
             let (engine, lease, tally) = (self.engine.clone(), job.lease, job.tally);
             if !self.leases.is_live(&lease, now) {
                 self.backlog.finish(slot);
@@ -139,7 +140,10 @@ impl Dispatcher {
                 self.unsettled.push(Processed::handed_back(lease, tally))
             }
             // Left to expire, so that an event which keeps doing this is found out like a crash.
-            Err(_panic) => self.leases.remove(&lease),
+            Err(_panic) => {
+                self.backlog.forget_lone_run(lease.serial);
+                self.leases.remove(&lease);
+            }
         }
     }
 
