@@ -10,6 +10,7 @@ use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, StatusCode};
 use http_body::Body;
 use http_body_util::BodyExt;
+use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 pub(crate) use budget::{Budget, Share};
@@ -86,7 +87,11 @@ async fn collect(
             Some(data.map(|data| data.map(|mut data| data.copy_to_bytes(data.remaining()))))
         };
         let Some(frame) = share.wait_for(next).await? else { break };
-        let Some(chunk) = frame?.filter(|chunk| !chunk.is_empty()) else { continue };
+        let Some(chunk) = frame?.filter(|chunk| !chunk.is_empty()) else {
+            // Empty frames never reach the limit, so the timeout must get its turn.
+            consume_budget().await;
+            continue;
+        };
 
         let length = first.len() + joined.len() + chunk.len();
         if length > limit {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
+use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use crate::retry::BoxError;
@@ -45,6 +46,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> ResponseBody<B> {
                     Some(data) if data.len() <= limit - read.len() => read.extend_from_slice(data),
                     _ => return body.next = Some(frame),
                 }
+                // Empty frames never reach the limit, so the timeout must get its turn.
+                consume_budget().await;
             }
             body.rest = None;
         })

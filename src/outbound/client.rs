@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use tokio::task::coop::consume_budget;
 
 use super::engine::{Plan, Reply};
 use super::request::{place_key, target};
@@ -233,6 +234,8 @@ async fn read_body(
             return Err(TOO_LARGE);
         }
         whole.extend_from_slice(&data);
+        // Empty frames never reach the limit, so the deadline must get its turn.
+        consume_budget().await;
     }
     Ok(whole.into())
 }
