@@ -4,6 +4,8 @@
 //! standard output what its handlers do. The ledger has no unique constraint: only oncebox keeps
 //! an entry from being made twice.
 
+#[path = "../rig/book.rs"]
+mod book;
 #[path = "../rig/payment.rs"]
 mod payment;
 
@@ -13,6 +15,7 @@ use std::os::unix::process::parent_id;
 use std::time::{Duration, SystemTime};
 
 use axum::Router;
+use book::book;
 use oncebox::verify::Field;
 use oncebox::{Backoff, Context, Database, Inbox, Json, Source, State, providers};
 use payment::{LEASE, Mischief, Payment, Report, SECRET};
@@ -35,6 +38,7 @@ async fn main() -> anyhow::Result<()> {
         .source("bank", bank)
         .on("bank", "payment", pay)
         .ignore("bank", "*")
+        .read_timeout(LEASE * 5)
         .concurrency(256)
         .lease(LEASE)
         .handler_timeout(LEASE * 2)
@@ -44,7 +48,7 @@ async fn main() -> anyhow::Result<()> {
     let router = Router::new().nest_service("/webhooks", inbox.service());
     tokio::select! {
         result = axum::serve(listener, router) => result?,
-        () = inbox.run_workers(terminate.recv()) => {}
+        _ = inbox.run_workers(terminate.recv()) => {}
     }
     Ok(())
 }
@@ -82,26 +86,6 @@ async fn pay(
     }
     report(&Report::Handled { number, process: std::process::id() });
     Ok(())
-}
-
-/// Makes a ledger entry, and returns the stamp of the run that made it.
-async fn book(
-    store: &Database,
-    ctx: &Context,
-    step: &str,
-    number: i64,
-    stamp: i64,
-) -> Result<i64, oncebox::Error> {
-    const INSERT: &str = "INSERT INTO ledger (payment, stamp) VALUES ($1, $2)";
-    match store {
-        Database::Sqlite(store) => {
-            let insert = move |tx: &oncebox::sqlite::Transaction<'_>| {
-                tx.prepare_cached(INSERT)?.execute([number, stamp]).map(|_| stamp)
-            };
-            store.transaction(ctx, step, insert).await
-        }
-        other => unimplemented!("a ledger in {other:?}"),
-    }
 }
 
 /// One write, so that the reports of all servers reach their shared pipe whole and in order.

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "the tests and the long run each use their own part")]
 
 mod audit;
+pub mod book;
 mod disk;
 pub mod payment;
 pub mod sender;
@@ -16,16 +17,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use oncebox::Database;
 use oncebox::store::Archive;
 use payment::{LEASE, Mischief};
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
+use rustix::process::Signal;
 use sender::Sender;
 use server::Server;
-pub use site::Backend;
-use site::Site;
+pub use site::{Backend, Site};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use witness::Witness;
@@ -122,11 +122,11 @@ impl Rig {
                 self.servers[victim].kill();
                 self.site.disk.mend_logs();
             }
-            Fault::Terminate => self.servers[victim].signal("TERM"),
+            Fault::Terminate => self.servers[victim].signal(Signal::TERM),
             Fault::Freeze => {
-                self.servers[victim].signal("STOP");
+                self.servers[victim].signal(Signal::STOP);
                 self.supervise(spell).await;
-                self.servers[victim].signal("CONT");
+                self.servers[victim].signal(Signal::CONT);
             }
             Fault::Poison => {
                 let sender = self.sender.clone();
@@ -163,7 +163,7 @@ impl Rig {
     pub async fn audit(mut self) -> Figures {
         self.sender.stopping.store(true, Relaxed);
         self.wait_until("every payment is acked", async |rig| rig.sending.is_empty()).await;
-        let store = Database::open(&self.site.url()).await.unwrap();
+        let store = self.site.open().await;
         self.wait_until("the queue is empty", async |_| {
             store.counts().await.unwrap().iter().all(|counts| counts.waiting + counts.running == 0)
         })
@@ -183,7 +183,7 @@ impl Rig {
         }
     }
 
-    async fn wait_until(&mut self, goal: &str, reached: impl AsyncFn(&Self) -> bool) {
+    pub async fn wait_until(&mut self, goal: &str, reached: impl AsyncFn(&Self) -> bool) {
         let deadline = Instant::now() + PATIENCE;
         while !reached(self).await {
             assert!(Instant::now() < deadline, "waited in vain until {goal}: {:?}", self.figures);

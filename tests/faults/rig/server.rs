@@ -8,6 +8,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::net::TcpSocket;
 
 use super::disk::Disk;
@@ -26,6 +27,9 @@ impl Server {
     pub fn start(database_url: &str, disk: &Disk, reports: PipeWriter) -> Self {
         let program = std::env::current_exe().unwrap().with_file_name("../examples/ledger");
         assert!(program.exists(), "build the examples first, as `tests/run` does");
+        // The usual limit is too low for a thousand connections, at either end.
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let listener: TcpListener = socket.listen(4096).unwrap().into_std().unwrap();
@@ -49,12 +53,10 @@ impl Server {
         self.process.id()
     }
 
-    /// Sends `STOP`, `CONT` or `TERM`.
-    pub fn signal(&mut self, name: &str) {
+    pub fn signal(&mut self, signal: Signal) {
         // Until it has been waited for, no other process can have its id.
         if self.exit().is_none() {
-            let kill = format!("kill -s {name} {}", self.id());
-            assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+            kill_process(Pid::from_child(&self.process), signal).unwrap();
         }
     }
 
@@ -69,18 +71,14 @@ impl Server {
 
     /// Starts it again if it has ended, as a supervisor would, and says whether it had aborted.
     pub fn revive(&mut self) -> bool {
-        const ABORT: i32 = 6;
-        const KILL: i32 = 9;
-        const TERM: i32 = 15;
         let Some(exit) = self.exit() else { return false };
+        let signal = exit.signal().and_then(Signal::from_named_raw);
         // Code 1 is a start while the database was out.
-        let expected = matches!(
-            (exit.code(), exit.signal()),
-            (Some(0 | 1), _) | (_, Some(ABORT | KILL | TERM))
-        );
+        let expected = matches!(exit.code(), Some(0 | 1))
+            || matches!(signal, Some(Signal::ABORT | Signal::KILL | Signal::TERM));
         assert!(expected, "a server ended with {exit}");
         self.process = self.command.spawn().unwrap();
-        exit.signal() == Some(ABORT)
+        signal == Some(Signal::ABORT)
     }
 
     /// The most memory that it has had resident, in bytes.

@@ -1,5 +1,6 @@
 //! Where the ledger lives, and what can go wrong there.
 
+use oncebox::Database;
 use oncebox::sqlite::rusqlite::Connection;
 
 use super::disk::Disk;
@@ -25,6 +26,16 @@ impl Site {
 
     pub fn url(&self) -> String {
         self.disk.sqlite_file().display().to_string()
+    }
+
+    pub async fn open(&self) -> Database {
+        Database::open(&self.url()).await.unwrap()
+    }
+
+    /// Fails unless every transaction ends, and so frees its locks, within a moment.
+    pub async fn expect_no_open_transaction(&self) {
+        let db = Connection::open(self.disk.sqlite_file()).unwrap();
+        db.execute_batch("BEGIN IMMEDIATE; ROLLBACK").unwrap();
     }
 
     /// Each entry's payment number and stamp, in the order in which they were made.
