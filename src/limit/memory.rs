@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use foldhash::quality::RandomState;
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
+use smallvec::SmallVec;
 
 use super::log::Log;
+use super::time::{Reading, Stopwatch};
 use crate::clock::{Clock, micros};
 use crate::store::{Balance, Take, Tier};
 
@@ -28,8 +29,7 @@ pub(super) struct Memory {
     keys: AtomicUsize,
     max_keys: usize,
     said_full: AtomicBool,
-    origin: Instant,
-    clock: Clock,
+    stopwatch: Stopwatch,
     /// One shard falls due for sweeping in each step of this many microseconds.
     sweep_step: i64,
     swept_until: AtomicI64,
@@ -41,9 +41,15 @@ struct Shard(Mutex<Logs>);
 
 #[derive(Default)]
 struct Logs {
-    own: HashTable<(Box<[u8]>, Log)>,
-    common: foldhash::HashMap<u64, Log>,
+    own: Own,
+    common: Common,
+    time: Reading,
 }
+
+type Own = HashTable<(Key, Log)>;
+type Common = foldhash::HashMap<u64, Log>;
+/// Most keys fit beside their logs, which saves a trip to memory.
+type Key = SmallVec<[u8; 40]>;
 
 impl Memory {
     pub(super) fn new(tiers: &[Tier], max_keys: usize, clock: Clock) -> Self {
@@ -54,16 +60,20 @@ impl Memory {
             keys: AtomicUsize::new(0),
             max_keys,
             said_full: AtomicBool::new(false),
-            origin: Instant::now(),
             sweep_step: (lengths[lengths.len() - 1] / SHARDS as i64).clamp(10_000, 1_000_000),
             swept_until: AtomicI64::new(clock.offset_micros()),
-            clock,
+            stopwatch: Stopwatch::start(clock),
             lengths,
         }
     }
 
+    #[inline(always)]
     pub(super) fn take(&self, key: &str, take: &Take) -> Balance {
-        self.with_log(key, |log, now| log.take(&self.lengths, now, take))
+        self.with_log(
+            key,
+            #[inline(always)]
+            |log, now| log.take(&self.lengths, now, take),
+        )
     }
 
     /// Counts what another store has allowed.
@@ -72,19 +82,12 @@ impl Memory {
     }
 
     pub(super) fn keys(&self) -> usize {
-        self.sweep(self.now());
+        self.sweep(self.stopwatch.now(&mut Reading::default()));
         self.keys.load(Relaxed)
     }
 
-    /// Monotonic, so that setting the system's clock neither frees nor blocks anyone.
-    fn now(&self) -> i64 {
-        micros(self.origin.elapsed()) + self.clock.offset_micros()
-    }
-
+    #[inline(always)]
     fn with_log<T>(&self, key: &str, work: impl FnOnce(&mut Log, i64) -> T) -> T {
-        let now = self.now();
-        self.sweep(now);
-
         let digest;
         let mut key = key.as_bytes();
         if key.len() > LONGEST_KEY {
@@ -93,20 +96,38 @@ impl Memory {
         }
         // The table itself goes by the lowest and the highest bits.
         let hash = self.hasher.hash_one(key);
-        let Logs { own, common } = &mut *self.lock((hash >> 32) as usize);
-        if let Some((_, log)) = own.find_mut(hash, |(known, _)| **known == *key) {
-            return work(log, now);
-        }
+        let mut logs = self.lock((hash >> 32) as usize);
+        let Logs { own, common, time } = &mut *logs;
+        let log = match own.find_mut(hash, |(known, _)| **known == *key) {
+            Some((_, log)) => log,
+            None => self.log_for_stranger(own, common, hash, key),
+        };
+        // Read here, the time comes while the log is still on its way from memory.
+        let now = self.stopwatch.now(time);
+        let outcome = work(log, now);
+        drop(logs);
 
-        let (slot, empty) = ((hash >> 40) % COMMONS, || Log::new(&self.lengths));
-        if self.make_room() {
-            // The key may have been counted in common until now, and must not start afresh.
-            let log = common.get(&slot).cloned().unwrap_or_else(empty);
-            let entry = own.insert_unique(hash, (key.into(), log), |entry| self.rehash(entry));
-            work(&mut entry.into_mut().1, now)
-        } else {
-            work(common.entry(slot).or_insert_with(empty), now)
+        if now - self.swept_until.load(Relaxed) >= self.sweep_step {
+            self.sweep(now);
         }
+        outcome
+    }
+
+    #[cold]
+    fn log_for_stranger<'a>(
+        &self,
+        own: &'a mut Own,
+        common: &'a mut Common,
+        hash: u64,
+        key: &[u8],
+    ) -> &'a mut Log {
+        let (slot, empty) = ((hash >> 40) % COMMONS, || Log::new(&self.lengths));
+        if !self.make_room() {
+            return common.entry(slot).or_insert_with(empty);
+        }
+        // The key may have been counted in common until now, and must not start afresh.
+        let log = common.get(&slot).cloned().unwrap_or_else(empty);
+        &mut own.insert_unique(hash, (key.into(), log), |entry| self.rehash(entry)).into_mut().1
     }
 
     fn make_room(&self) -> bool {
@@ -123,16 +144,12 @@ impl Memory {
     }
 
     /// Drops the idle keys of the shards that are due. Callers do this in passing.
+    #[cold]
     fn sweep(&self, now: i64) {
-        let from = self.swept_until.load(Relaxed);
-        if now - from < self.sweep_step
-            || self.swept_until.compare_exchange(from, now, Relaxed, Relaxed).is_err()
-        {
-            return;
-        }
+        let from = self.swept_until.fetch_max(now, Relaxed);
         let longest = self.lengths[self.lengths.len() - 1];
         for step in (from / self.sweep_step..now / self.sweep_step).take(SHARDS) {
-            let Logs { own, common } = &mut *self.lock(step as usize);
+            let Logs { own, common, .. } = &mut *self.lock(step as usize);
             let before = own.len();
             own.retain(|(_, log)| !log.is_idle(longest, now));
             own.shrink_to(own.len() * 2, |entry| self.rehash(entry));
@@ -144,7 +161,7 @@ impl Memory {
         }
     }
 
-    fn rehash(&self, (key, _): &(Box<[u8]>, Log)) -> u64 {
+    fn rehash(&self, (key, _): &(Key, Log)) -> u64 {
         self.hasher.hash_one(&**key)
     }
 

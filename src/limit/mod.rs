@@ -21,6 +21,7 @@ mod log;
 mod memory;
 mod pace;
 mod shared;
+mod time;
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -69,10 +70,11 @@ impl Limiter {
     /// Allows and counts the request if it fits now. A refused one costs nothing.
     pub async fn check<'a>(&self, request: impl Into<Request<'a>>) -> Decision {
         let request = request.into();
-        let own = self.own_limits(request.key);
-        let take = Take::new(own.as_ref().unwrap_or(&self.0.tiers), request.cost);
-        let decision = self.decide(request.key, take).await;
-        self.report(&request, decision)
+        if self.0.shared.is_none() {
+            return self.check_in_memory(&request);
+        }
+        // Boxed, or every check in memory would have to move this much larger future.
+        Box::pin(self.check_shared(request)).await
     }
 
     /// Holds back every request for `key`, in every process that shares the store, as after a 429
@@ -119,6 +121,7 @@ impl Limiter {
         self.0.hook.is_some()
     }
 
+    #[inline]
     fn own_limits(&self, key: &str) -> Option<Arc<[Tier]>> {
         if !self.0.any_own_limits.load(Ordering::Acquire) {
             return None;
@@ -126,25 +129,30 @@ impl Limiter {
         self.0.own_limits.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
     }
 
+    /// Apart from [`decide`](Self::decide), because an `async fn` would cost a third more.
+    fn check_in_memory(&self, request: &Request) -> Decision {
+        let own = self.own_limits(request.key);
+        let take = Take::new(own.as_ref().unwrap_or(&self.0.tiers), request.cost);
+        self.report(request, decision(&take, self.0.local.take(request.key, &take)))
+    }
+
+    async fn check_shared(&self, request: Request<'_>) -> Decision {
+        let tiers = self.limits(request.key);
+        self.report(&request, self.decide(request.key, Take::new(&tiers, request.cost)).await)
+    }
+
     async fn decide(&self, key: &str, take: Take<'_>) -> Decision {
         let balance = match &self.0.shared {
             None => Some(self.0.local.take(key, &take)),
-            // Boxed, or every check in memory would have to move this much larger future.
-            Some(shared) => Box::pin(shared.take(&self.0.local, key, take)).await,
+            Some(shared) => shared.take(&self.0.local, key, take).await,
         };
-        let Some(Balance { fits, tier, remaining, wait }) = balance else {
-            return refused(Reason::StoreDown, take.tiers[0], shared::PROBE_EVERY);
-        };
-        if !fits
-            && !take.dry_run
-            && let Some(decision) = too_costly(take.tiers, take.cost)
-        {
-            return decision;
+        match balance {
+            Some(balance) => decision(&take, balance),
+            None => refused(Reason::StoreDown, take.tiers[0], shared::PROBE_EVERY),
         }
-        let refused = (!fits).then_some(Reason::Limited);
-        Decision { refused, tier: take.tiers[tier], remaining, reset: wait }
     }
 
+    #[inline]
     fn report(&self, request: &Request, decision: Decision) -> Decision {
         if let Some(hook) = &self.0.hook {
             hook(request, &decision);
@@ -157,6 +165,18 @@ impl fmt::Debug for Limiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Limiter").field("tiers", &self.0.tiers).finish_non_exhaustive()
     }
+}
+
+#[inline]
+fn decision(take: &Take, Balance { fits, tier, remaining, wait }: Balance) -> Decision {
+    if !fits
+        && !take.dry_run
+        && let Some(decision) = too_costly(take.tiers, take.cost)
+    {
+        return decision;
+    }
+    let refused = (!fits).then_some(Reason::Limited);
+    Decision { refused, tier: take.tiers[tier], remaining, reset: wait }
 }
 
 fn too_costly(tiers: &[Tier], cost: u32) -> Option<Decision> {

@@ -105,7 +105,7 @@ async fn keys_are_hashed_expire_and_belong_to_one_limiter() {
     assert_eq!(keys.len(), 3);
     for key in keys {
         assert!(key.starts_with("shop:rate:") && !key.contains("sk_live"), "{key}");
-        assert!((1..=3601).contains(&connection.ttl::<_, i64>(&key).await.unwrap()));
+        assert!((1..=3660).contains(&connection.ttl::<_, i64>(&key).await.unwrap()));
     }
 }
 

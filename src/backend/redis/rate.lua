@@ -1,102 +1,134 @@
 -- Answers a batch of takes, one for each key. `limit/log.rs` explains the arithmetic.
 --
--- All numbers are doubles, and times are microseconds.
---   ARGV[1]  the clock's offset, then for each take: cost, dry run, margin, pause, the number of
---            tiers, and each tier's limit and length
---   a key    total, newest, paused until, then for each tier: expired, next mark, the size of its
---            marks in bytes, and each mark's time and total
---   reply    for each take: fits, tier, remaining, wait
-local pack, read, sub, max = struct.pack, struct.unpack, string.sub, math.max
-local MARKS_PER_WINDOW, MARK_BYTES, HEAD_BYTES = 64, 16, 24
+-- ARGV holds the clock's offset, then each take, or '' if it is the same as the one before. A take
+-- is doubles: cost, dry run, margin, pause, and each tier's limit and length. Times are microseconds.
+--
+-- A key is a hash. Lua pays for every byte of a string, so field 1 holds only what most takes need,
+-- and the marks of the second tier and beyond have a field each.
+local call, pack, read, sub, unpack = redis.call, struct.pack, struct.unpack, string.sub, unpack
+local MARKS_PER_WINDOW, MARK_BYTES, NEVER = 64, 16, 2 ^ 53
 
-local keys, input = KEYS, ARGV[1]
-local offset, cursor = read('<d', input)
-local time = redis.call('TIME')
-local now = time[1] * 1e6 + time[2] + offset
+-- Field 1 is these doubles, then the first tier's marks. A tier's places count from 3 * tier.
+local TOTAL, NEWEST, PAUSED_UNTIL, KEPT_UNTIL = 1, 2, 3, 4
+local EXPIRED, OLDEST, NEXT_MARK = 2, 3, 4
 
-local stored = redis.call('MGET', unpack(keys))
-local changed, keep_until, replies = {}, {}, {}
--- By tier, for the take in hand. Its live marks lie from `firsts` up to `ends` in the state.
-local lengths, expireds, next_marks, firsts, ends = {}, {}, {}, {}, {}
-local state, total, newest
+local keys, args, time = KEYS, ARGV, call('TIME')
+local now = time[1] * 1e6 + time[2] + args[1]
+local key, log, cost, dry_run, margin, pause, limits, lengths, doubles, first_marks
 
--- How long until the first `units` have left a tier. Zero if they have, or were never taken.
-local function expiry(tier, units)
-  if units <= expireds[tier] or units > total then return 0 end
-  for position = firsts[tier], ends[tier] - 1, MARK_BYTES do
-    local at, marked = read('<dd', state, position)
-    if marked >= units then return at + lengths[tier] - now end
+local function read_take(text)
+  local position
+  cost, dry_run, margin, pause, position = read('<dddd', text)
+  limits, lengths = {}, {}
+  while position < #text do
+    local tier = #limits + 1
+    limits[tier], lengths[tier], position = read('<dd', text, position)
   end
-  return newest + lengths[tier] - now
+  doubles = '<' .. string.rep('d', 3 * #limits + NEXT_MARK)
 end
 
-for index = 1, #keys do
-  local key = keys[index]
-  local cost, dry_run, margin, pause, tiers, paused_until, position
-  cost, dry_run, margin, pause, tiers, cursor = read('<ddddd', input, cursor)
-  state = changed[key] or stored[index] or string.rep('\0', HEAD_BYTES * (tiers + 1))
-  total, newest, paused_until, position = read('<ddd', state)
-  if pause > 0 then paused_until = max(paused_until, now + pause) end
+local function load(stored)
+  if stored then
+    log = { read(doubles, stored) }
+    first_marks = sub(stored, log[#log])
+  else
+    log, first_marks = { read(doubles, string.rep('\0', 8 * #doubles)) }, ''
+  end
+end
 
-  local told, wait, room, mark_due = 1, 0, 2 ^ 32, false
-  for tier = 1, tiers do
-    local limit, length
-    limit, length, cursor = read('<dd', input, cursor)
-    local expired, next_mark, bytes, first = read('<ddd', state, position)
-    position = first + bytes
-    while first < position do
-      local at, marked = read('<dd', state, first)
-      if at > now - length then break end
-      expired, first = marked, first + MARK_BYTES
+-- A tier's marks, each a time and a total. Those of later tiers may begin with expired ones.
+local function marks_of(tier)
+  if log[3 * tier + OLDEST] == NEVER then return '' end
+  return tier == 1 and first_marks or call('HGET', key, tier)
+end
+
+-- Moves the tier past its expired marks, and returns the rest.
+local function expire(tier)
+  local marks, places, cutoff = marks_of(tier), 3 * tier, now - lengths[tier]
+  for position = 1, #marks, MARK_BYTES do
+    local at, total = read('<dd', marks, position)
+    if at > cutoff then
+      log[places + OLDEST] = at
+      return sub(marks, position)
     end
-    if newest <= now - length then expired = total end
-    if now >= next_mark then mark_due = true end
-    lengths[tier], expireds[tier], next_marks[tier] = length, expired, next_mark
-    firsts[tier], ends[tier] = first, position
+    if total > log[places + EXPIRED] then log[places + EXPIRED] = total end
+  end
+  log[places + OLDEST] = NEVER
+  return ''
+end
 
-    local left = limit - (total - expired)
+local function mark(tier)
+  local places = 3 * tier
+  log[places + NEXT_MARK] = now + lengths[tier] / MARKS_PER_WINDOW
+  if log[TOTAL] == log[places + EXPIRED] then return end
+  local marks = (tier == 1 and marks_of(1) or expire(tier)) .. pack('<dd', log[NEWEST], log[TOTAL])
+  if log[places + OLDEST] == NEVER then log[places + OLDEST] = log[NEWEST] end
+  if tier == 1 then first_marks = marks else call('HSET', key, tier, marks) end
+end
+
+local function wait_for_room(tier)
+  local refills = math.ceil(cost / limits[tier]) - 1
+  local wait = refills * (lengths[tier] + margin)
+  local must_expire = log[TOTAL] + cost - (refills + 1) * limits[tier]
+  if must_expire <= log[3 * tier + EXPIRED] then return wait end
+  local marks = marks_of(tier)
+  for position = 1, #marks, MARK_BYTES do
+    local at, total = read('<dd', marks, position)
+    if total >= must_expire then return wait + at + lengths[tier] - now end
+  end
+  return wait + log[NEWEST] + lengths[tier] - now
+end
+
+local replies = {}
+for index = 1, #keys do
+  if args[index + 1] ~= '' then read_take(args[index + 1]) end
+  key = keys[index]
+  load(call('HGET', key, '1'))
+  if pause > 0 and now + pause > log[PAUSED_UNTIL] then log[PAUSED_UNTIL] = now + pause end
+
+  local total, newest, told, wait, room = log[TOTAL], log[NEWEST], 1, 0, NEVER
+  for tier = 1, #limits do
+    local places, cutoff = 3 * tier, now - lengths[tier]
+    if newest <= cutoff then
+      log[places + EXPIRED], log[places + OLDEST] = total, NEVER
+    elseif log[places + OLDEST] <= cutoff then
+      local live = expire(tier)
+      if tier == 1 then first_marks = live end
+    end
+    local left = limits[tier] - (total - log[places + EXPIRED])
     if left < 0 then left = 0 end
     if cost > left then
-      local refills = math.ceil(cost / limit) - 1
-      local must_expire = total + cost - refills * limit - limit
-      local own_wait = expiry(tier, must_expire) + refills * (length + margin)
+      local own_wait = wait_for_room(tier)
       if own_wait >= wait then told, wait, room = tier, own_wait, left end
     elseif wait == 0 and left <= room then
       told, room = tier, left
     end
   end
-  if paused_until > now then wait, room = max(wait, paused_until - now), 0 end
+  if log[PAUSED_UNTIL] > now then wait, room = math.max(wait, log[PAUSED_UNTIL] - now), 0 end
 
-  local fits, windows, reset = wait == 0, nil, nil
+  local fits = wait == 0
   local takes = fits and dry_run == 0 and cost > 0
-  if takes and mark_due then
-    windows = ''
-    for tier = 1, tiers do
-      local marks = sub(state, firsts[tier], ends[tier] - 1)
-      if now >= next_marks[tier] then
-        next_marks[tier] = now + lengths[tier] / MARKS_PER_WINDOW
-        if total > expireds[tier] then
-          -- Later, `expiry` would miss this mark, because it reads the old state.
-          if tier == told then reset = expiry(tier, expireds[tier] + 1) end
-          marks = marks .. pack('<dd', newest, total)
-        end
-      end
-      windows = windows .. pack('<ddd', expireds[tier], next_marks[tier], #marks) .. marks
+  if takes then
+    for tier = 1, #limits do
+      if now >= log[3 * tier + NEXT_MARK] then mark(tier) end
     end
+    if now + margin > newest then log[NEWEST] = now + margin end
+    log[TOTAL], room = total + cost, room - cost
   end
-  if takes then total, newest, room = total + cost, max(newest, now + margin), room - cost end
   if takes or pause > 0 then
-    windows = windows or sub(state, HEAD_BYTES + 1)
-    changed[key] = pack('<ddd', total, newest, paused_until) .. windows
-    keep_until[key] = max(newest + lengths[tiers], paused_until)
+    local longest, needed_until = lengths[#lengths], log[NEWEST] + lengths[#lengths]
+    if log[PAUSED_UNTIL] > needed_until then needed_until = log[PAUSED_UNTIL] end
+    -- Keeping a key a little longer than needed spares most takes a command.
+    local prolongs = needed_until > log[KEPT_UNTIL]
+    if prolongs then log[KEPT_UNTIL] = needed_until + longest / MARKS_PER_WINDOW end
+    call('HSET', key, '1', pack(doubles, unpack(log)) .. marks_of(1))
+    if prolongs then call('PEXPIRE', key, math.ceil((log[KEPT_UNTIL] - now) / 1000) + 1000) end
   end
 
-  if fits then wait = reset or expiry(told, expireds[told] + 1) end
-  replies[index] = pack('<dddd', fits and 1 or 0, told - 1, room, wait)
-end
-
-for key, value in pairs(changed) do
-  -- With a second to spare, because the server times expiry from before it told the time.
-  redis.call('SET', key, value, 'PX', string.format('%d', (keep_until[key] - now) / 1000 + 1000))
+  if fits then
+    local oldest = log[3 * told + OLDEST]
+    wait = (oldest == NEVER and log[NEWEST] or oldest) + lengths[told] - now
+  end
+  replies[index] = pack('<BBI4d', fits and 1 or 0, told - 1, room, wait)
 end
 return table.concat(replies)

@@ -18,9 +18,10 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("rat
 
 /// Short enough that a script holds the server for well under a millisecond.
 const LARGEST_BATCH: usize = 32;
-const BATCHES_IN_FLIGHT: usize = 16;
+/// Only two that are not full may be in flight, so that the next one has time to grow.
+const FULL_BATCHES_IN_FLIGHT: u32 = 16;
 const MOST_QUEUED: usize = 4096;
-const REPLY_BYTES: usize = 32;
+const REPLY_BYTES: usize = 14;
 
 #[async_trait]
 impl RateStore for Redis {
@@ -49,13 +50,18 @@ pub(super) struct Pending {
 pub(super) fn spawn(connection: Connection, clock: Clock) -> mpsc::Sender<Pending> {
     let (takes, mut queue) = mpsc::channel::<Pending>(MOST_QUEUED);
     let courier = Arc::new(Courier { connection, clock, one_key_each: AtomicBool::new(false) });
-    let in_flight = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT));
+    let in_flight = Arc::new(Semaphore::new(FULL_BATCHES_IN_FLIGHT as usize));
     tokio::spawn(async move {
-        while let Ok(permit) = Arc::clone(&in_flight).acquire_owned().await {
-            let mut batch = Vec::with_capacity(LARGEST_BATCH);
-            if queue.recv_many(&mut batch, LARGEST_BATCH).await == 0 {
+        while let Some(first) = queue.recv().await {
+            // Callers that are ready to run get to join in.
+            tokio::task::yield_now().await;
+            let is_full = queue.len() + 1 >= LARGEST_BATCH;
+            let weight = if is_full { 1 } else { FULL_BATCHES_IN_FLIGHT / 2 };
+            let Ok(permit) = Arc::clone(&in_flight).acquire_many_owned(weight).await else {
                 return;
-            }
+            };
+            let more = std::iter::from_fn(|| queue.try_recv().ok());
+            let mut batch: Vec<_> = [first].into_iter().chain(more).take(LARGEST_BATCH).collect();
             // A caller that has gone takes nothing, but the others still need its pause.
             batch.retain(|pending| pending.pauses || !pending.reply.is_closed());
             let courier = Arc::clone(&courier);
@@ -96,18 +102,19 @@ impl Courier {
     /// If a broken connection makes this run twice, the takes count twice, which errs safely.
     async fn run(&self, batch: &[Pending]) -> RedisResult<Vec<u8>> {
         let mut call = SCRIPT.prepare_invoke();
-        let mut input = (self.clock.offset_micros() as f64).to_le_bytes().to_vec();
-        for pending in batch {
-            call.key(&pending.key);
-            input.extend_from_slice(&pending.input);
+        call.arg(self.clock.offset_micros());
+        let mut previous: &[u8] = &[];
+        for Pending { key, input, .. } in batch {
+            call.key(key).arg(if input == previous { &[] } else { &input[..] });
+            previous = input;
         }
-        self.connection.run(call.arg(input)).await
+        self.connection.run(&call).await
     }
 }
 
 fn encode(take: &Take) -> Vec<u8> {
     let (margin, pause) = (micros(take.margin), micros(take.pause));
-    let head = [take.cost.into(), take.dry_run.into(), margin, pause, take.tiers.len() as i64];
+    let head = [take.cost.into(), take.dry_run.into(), margin, pause];
     let tiers = take.tiers.iter().flat_map(|tier| [tier.limit.into(), micros(tier.window)]);
     let mut input = Vec::with_capacity(8 * (head.len() + 2 * take.tiers.len()));
     head.into_iter().chain(tiers).for_each(|number| input.put_f64_le(number as f64));
@@ -128,9 +135,9 @@ fn deliver(batch: impl IntoIterator<Item = Pending>, replies: RedisResult<Vec<u8
 
 fn decode(mut reply: &[u8]) -> Balance {
     Balance {
-        fits: reply.get_f64_le() != 0.0,
-        tier: reply.get_f64_le() as usize,
-        remaining: reply.get_f64_le() as u32,
+        fits: reply.get_u8() != 0,
+        tier: reply.get_u8().into(),
+        remaining: reply.get_u32_le(),
         wait: from_micros(reply.get_f64_le() as i64),
     }
 }
