@@ -39,3 +39,11 @@ pub use verify::providers;
 pub use worker::{
     DeadLetter, Extract, Form, Handler, HandlerOutput, Idempotent, IntoHandler, Json, Kinds, State,
 };
+
+#[cfg(all(doctest, feature = "actix", feature = "axum", feature = "redis"))]
+#[doc = include_str!("../docs/rate-limits.md")]
+struct RateLimitsPage;
+
+#[cfg(all(doctest, feature = "redis"))]
+#[doc = include_str!("../docs/redis.md")]
+struct RedisPage;

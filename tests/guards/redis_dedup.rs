@@ -17,6 +17,16 @@ async fn acquired(store: &impl DedupStore, claim: &Claim) -> Run {
     }
 }
 
+#[cfg(feature = "testing")]
+#[tokio::test(flavor = "multi_thread")]
+async fn redis_keeps_the_dedup_contract() {
+    oncebox::testing::conformance::dedup_store(async || {
+        let redis = Redis::connect(&crate::redis_server::url()).await.unwrap();
+        redis.with_prefix(&format!("{}:", rand::random::<u64>())).dedup_store().await.unwrap()
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn a_server_that_could_lose_records_is_refused_unless_accepted_by_name() {
     let cases: [(&[&str], _, _); _] = [
