@@ -1,6 +1,6 @@
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use oncebox::store::{Attempt, Demand, Outcome, Queue, Quota};
+use oncebox::store::{Demand, Queue, Quota};
 use oncebox::{Context, Database, Delivery, Event, Inbox};
 
 pub const HOUR: Duration = Duration::from_hours(1);
@@ -15,12 +15,6 @@ pub fn event(id: &str) -> Event {
 pub fn demand(source: &str, events: usize) -> Demand {
     let quota = Quota { source: source.into(), events, after_tenant: None };
     Demand { sources: vec![quota], events, bytes: usize::MAX, lease: HOUR }
-}
-
-pub fn attempt(outcome: Outcome, at: SystemTime) -> Attempt {
-    let started_at =
-        UNIX_EPOCH + Duration::from_secs(at.duration_since(UNIX_EPOCH).unwrap().as_secs());
-    Attempt { started_at, took: Duration::ZERO, outcome, error: None, cause: None, replay: None }
 }
 
 /// Stores an event, and gives `test` the context of its handler, which lasts as long as `test`.

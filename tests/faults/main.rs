@@ -21,4 +21,5 @@ mod cancellation;
 mod fence;
 mod fixtures;
 mod ledger;
+mod model;
 mod rig;
