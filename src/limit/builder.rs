@@ -57,7 +57,7 @@ impl Builder {
             outage: Outage::Share(1.0),
             store_timeout: Duration::from_secs(1),
             margin: None,
-            max_keys: 250_000,
+            max_keys: 200_000,
             hook: None,
             clock: Clock::default(),
         }
@@ -85,7 +85,7 @@ impl Builder {
         Self { margin: Some(margin), ..self }
     }
 
-    /// How many live keys this process counts apart; 250,000 by default. Further keys share
+    /// How many live keys this process counts apart; 200,000 by default. Further keys share
     /// counts, so they may be refused early, but never late.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys, ..self }

@@ -129,7 +129,7 @@ impl Limiter {
         self.0.own_limits.read().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
     }
 
-    /// Apart from [`decide`](Self::decide), because an `async fn` would cost a third more.
+    /// Bypasses [`decide`](Self::decide), whose future is slow beside so little work.
     fn check_in_memory(&self, request: &Request) -> Decision {
         let own = self.own_limits(request.key);
         let take = Take::new(own.as_ref().unwrap_or(&self.0.tiers), request.cost);

@@ -14,7 +14,10 @@ local EXPIRED, OLDEST, NEXT_MARK = 2, 3, 4
 
 local keys, args, time = KEYS, ARGV, call('TIME')
 local now = time[1] * 1e6 + time[2] + args[1]
-local key, log, cost, dry_run, margin, pause, limits, lengths, doubles, first_marks
+-- The take in hand, the formats for its number of tiers, and its key's state.
+local cost, dry_run, margin, pause, limits, lengths
+local doubles, doubles_and_marks
+local key, log, first_marks, first_from
 
 local function read_take(text)
   local position
@@ -25,45 +28,39 @@ local function read_take(text)
     limits[tier], lengths[tier], position = read('<dd', text, position)
   end
   doubles = '<' .. string.rep('d', 3 * #limits + NEXT_MARK)
+  doubles_and_marks = doubles .. 'c0'
 end
 
-local function load(stored)
-  if stored then
-    log = { read(doubles, stored) }
-    first_marks = sub(stored, log[#log])
-  else
-    log, first_marks = { read(doubles, string.rep('\0', 8 * #doubles)) }, ''
-  end
-end
-
--- A tier's marks, each a time and a total. Those of later tiers may begin with expired ones.
+-- A text that ends in the tier's marks, each a time and a total, and where they begin. Those of
+-- later tiers may begin with expired ones.
 local function marks_of(tier)
-  if log[3 * tier + OLDEST] == NEVER then return '' end
-  return tier == 1 and first_marks or call('HGET', key, tier)
+  if log[3 * tier + OLDEST] == NEVER then return '', 1 end
+  if tier == 1 then return first_marks, first_from end
+  return call('HGET', key, tier), 1
 end
 
--- Moves the tier past its expired marks, and returns the rest.
+-- Moves the tier past its expired marks, and returns the rest as `marks_of` does.
 local function expire(tier)
-  local marks, places, cutoff = marks_of(tier), 3 * tier, now - lengths[tier]
-  for position = 1, #marks, MARK_BYTES do
+  local places, cutoff, marks, from = 3 * tier, now - lengths[tier], marks_of(tier)
+  for position = from, #marks, MARK_BYTES do
     local at, total = read('<dd', marks, position)
     if at > cutoff then
       log[places + OLDEST] = at
-      return sub(marks, position)
+      return marks, position
     end
     if total > log[places + EXPIRED] then log[places + EXPIRED] = total end
   end
   log[places + OLDEST] = NEVER
-  return ''
+  return '', 1
 end
 
 local function mark(tier)
   local places = 3 * tier
   log[places + NEXT_MARK] = now + lengths[tier] / MARKS_PER_WINDOW
   if log[TOTAL] == log[places + EXPIRED] then return end
-  local marks = (tier == 1 and marks_of(1) or expire(tier)) .. pack('<dd', log[NEWEST], log[TOTAL])
+  local marks = sub((tier == 1 and marks_of or expire)(tier)) .. pack('<dd', log[NEWEST], log[TOTAL])
   if log[places + OLDEST] == NEVER then log[places + OLDEST] = log[NEWEST] end
-  if tier == 1 then first_marks = marks else call('HSET', key, tier, marks) end
+  if tier == 1 then first_marks, first_from = marks, 1 else call('HSET', key, tier, marks) end
 end
 
 local function wait_for_room(tier)
@@ -71,8 +68,8 @@ local function wait_for_room(tier)
   local wait = refills * (lengths[tier] + margin)
   local must_expire = log[TOTAL] + cost - (refills + 1) * limits[tier]
   if must_expire <= log[3 * tier + EXPIRED] then return wait end
-  local marks = marks_of(tier)
-  for position = 1, #marks, MARK_BYTES do
+  local marks, from = marks_of(tier)
+  for position = from, #marks, MARK_BYTES do
     local at, total = read('<dd', marks, position)
     if total >= must_expire then return wait + at + lengths[tier] - now end
   end
@@ -83,7 +80,9 @@ local replies = {}
 for index = 1, #keys do
   if args[index + 1] ~= '' then read_take(args[index + 1]) end
   key = keys[index]
-  load(call('HGET', key, '1'))
+  first_marks = call('HGET', key, '1') or string.rep('\0', 8 * (#doubles - 1))
+  log = { read(doubles, first_marks) }
+  first_from = log[#log]
   if pause > 0 and now + pause > log[PAUSED_UNTIL] then log[PAUSED_UNTIL] = now + pause end
 
   local total, newest, told, wait, room = log[TOTAL], log[NEWEST], 1, 0, NEVER
@@ -92,8 +91,8 @@ for index = 1, #keys do
     if newest <= cutoff then
       log[places + EXPIRED], log[places + OLDEST] = total, NEVER
     elseif log[places + OLDEST] <= cutoff then
-      local live = expire(tier)
-      if tier == 1 then first_marks = live end
+      local marks, from = expire(tier)
+      if tier == 1 then first_marks, first_from = marks, from end
     end
     local left = limits[tier] - (total - log[places + EXPIRED])
     if left < 0 then left = 0 end
@@ -121,7 +120,9 @@ for index = 1, #keys do
     -- Keeping a key a little longer than needed spares most takes a command.
     local prolongs = needed_until > log[KEPT_UNTIL]
     if prolongs then log[KEPT_UNTIL] = needed_until + longest / MARKS_PER_WINDOW end
-    call('HSET', key, '1', pack(doubles, unpack(log)) .. marks_of(1))
+    local marks, from = marks_of(1)
+    log[#log] = from == 1 and marks or sub(marks, from)
+    call('HSET', key, '1', pack(doubles_and_marks, unpack(log)))
     if prolongs then call('PEXPIRE', key, math.ceil((log[KEPT_UNTIL] - now) / 1000) + 1000) end
   end
 
