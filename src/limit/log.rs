@@ -45,10 +45,11 @@ const NEVER: i64 = i64::MAX;
 impl Log {
     /// An empty log for windows of these lengths.
     pub(super) fn new(lengths: &[i64]) -> Self {
+        let window = Window { expired: 0, oldest: NEVER, next_mark: i64::MIN };
         Self {
             newest: Mark { at: i64::MIN, total: 0 },
             paused_until: i64::MIN,
-            windows: smallvec![Window { expired: 0, oldest: NEVER, next_mark: i64::MIN }; lengths.len()],
+            windows: smallvec![window; lengths.len()],
             marks: Box::default(),
         }
     }

@@ -1,6 +1,6 @@
-//! Monotonic time for less than it costs to ask the system, which is half of a whole decision.
+//! Monotonic time for less than it costs to ask the system, which would dominate a decision.
 //!
-//! The processor's counter is cheap but drifts, so it only bridges the moments after a true reading.
+//! The processor's counter is cheap but drifts, so it only bridges gaps between true readings.
 
 use tokio::time::Instant;
 

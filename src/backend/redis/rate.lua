@@ -1,7 +1,7 @@
 -- Answers a batch of takes, one for each key. `limit/log.rs` explains the arithmetic.
 --
 -- ARGV holds the clock's offset, then each take, or '' if it is the same as the one before. A take
--- is doubles: cost, dry run, margin, pause, and each tier's limit and length. Times are microseconds.
+-- is doubles: cost, dry run, margin, pause, and each tier's limit and length. Times are in µs.
 --
 -- A key is a hash. Lua pays for every byte of a string, so field 1 holds only what most takes need,
 -- and the marks of the second tier and beyond have a field each.
@@ -58,7 +58,8 @@ local function mark(tier)
   local places = 3 * tier
   log[places + NEXT_MARK] = now + lengths[tier] / MARKS_PER_WINDOW
   if log[TOTAL] == log[places + EXPIRED] then return end
-  local marks = sub((tier == 1 and marks_of or expire)(tier)) .. pack('<dd', log[NEWEST], log[TOTAL])
+  local live_marks = tier == 1 and marks_of or expire
+  local marks = sub(live_marks(tier)) .. pack('<dd', log[NEWEST], log[TOTAL])
   if log[places + OLDEST] == NEVER then log[places + OLDEST] = log[NEWEST] end
   if tier == 1 then first_marks, first_from = marks, 1 else call('HSET', key, tier, marks) end
 end
