@@ -39,6 +39,8 @@ pub(crate) struct Share<'a> {
     bytes: usize,
     declared: usize,
     stalls_at: Instant,
+    /// Whether its latest wait was for room, and so not the sender's fault.
+    pub(super) waited_for_room: bool,
     place: Option<Place>,
     turn: Option<SemaphorePermit<'a>>,
 }
@@ -59,6 +61,13 @@ struct Place {
     ticket: u64,
 }
 
+#[derive(PartialEq)]
+enum Room {
+    Free,
+    /// Its last holders have been evicted, and may not have noticed yet.
+    Vacated,
+}
+
 impl Budget {
     pub const DEFAULT_READ_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -76,7 +85,15 @@ impl Budget {
 
     pub(super) fn share(&self, declared: usize) -> Share<'_> {
         let stalls_at = Instant::now() + PATIENCE;
-        Share { budget: self, bytes: 0, declared, stalls_at, place: None, turn: None }
+        Share {
+            budget: self,
+            bytes: 0,
+            declared,
+            stalls_at,
+            waited_for_room: false,
+            place: None,
+            turn: None,
+        }
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -90,10 +107,6 @@ impl Share<'_> {
         self.wait(false, work).await
     }
 
-    pub(super) fn is_waiting_for_room(&self) -> bool {
-        self.place.is_some_and(|place| place.for_room)
-    }
-
     /// Puts off the stall. A trickle that could not bring `length` bytes within the read timeout
     /// falls behind.
     pub(super) fn note_progress(&mut self, arrived: usize, length: usize) {
@@ -103,35 +116,41 @@ impl Share<'_> {
 
     pub(super) async fn grow_to(&mut self, bytes: usize) -> Result<(), BodyError> {
         let small = bytes.max(self.declared) <= SMALL;
-        if self.try_grow_to(bytes, small) {
-            return Ok(());
-        } else if small {
-            return Err(BodyError::NoRoom);
+        let room = match self.try_grow_to(bytes, small) {
+            Some(room) => room,
+            None if small => return Err(BodyError::NoRoom),
+            None => Box::pin(self.queue_for(bytes)).await?,
+        };
+        if room == Room::Vacated {
+            // Lets the evicted drop their bytes before this upload takes any more.
+            self.wait(false, tokio::task::yield_now()).await?;
         }
+        Ok(())
+    }
+
+    async fn queue_for(&mut self, bytes: usize) -> Result<Room, BodyError> {
         let budget = self.budget;
-        let mut next_turn = Box::pin(budget.turn.acquire());
+        let mut next_turn = pin!(budget.turn.acquire());
         loop {
             if self.turn.is_some() {
                 self.wait(true, tokio::time::sleep(LOOK_AGAIN)).await?;
             } else if let Ok(turn) = self.wait(true, timeout(LOOK_AGAIN, &mut next_turn)).await? {
                 self.turn = Some(turn.map_err(|_| BodyError::NoRoom)?);
             }
-            if self.try_grow_to(bytes, small) {
+            if let Some(room) = self.try_grow_to(bytes, false) {
                 // The wait was not the sender's fault.
                 self.stalls_at = Instant::now() + PATIENCE;
-                return Ok(());
+                return Ok(room);
             }
         }
     }
 
-    fn try_grow_to(&mut self, bytes: usize, small: bool) -> bool {
+    fn try_grow_to(&mut self, bytes: usize, small: bool) -> Option<Room> {
         let urgent = small || self.turn.is_some();
         let ceiling = if urgent { self.budget.total } else { self.budget.shared };
-        let taken = self.budget.ledger().take(bytes - self.bytes, ceiling, urgent);
-        if taken {
-            self.bytes = bytes;
-        }
-        taken
+        let room = self.budget.ledger().take(bytes - self.bytes, ceiling, urgent)?;
+        self.bytes = bytes;
+        Some(room)
     }
 
     async fn wait<T>(
@@ -139,6 +158,7 @@ impl Share<'_> {
         for_room: bool,
         work: impl Future<Output = T>,
     ) -> Result<T, BodyError> {
+        self.waited_for_room = for_room;
         let mut work = pin!(work);
         poll_fn(|cx| {
             let polled = work.as_mut().poll(cx);
@@ -170,20 +190,20 @@ impl Drop for Share<'_> {
 }
 
 impl Ledger {
-    fn take(&mut self, bytes: usize, ceiling: usize, urgent: bool) -> bool {
+    fn take(&mut self, bytes: usize, ceiling: usize, urgent: bool) -> Option<Room> {
+        let mut room = Room::Free;
         while self.held + bytes > ceiling {
             let evicting_helps = self.held - self.held_by_waiting + bytes <= ceiling;
             let victim =
                 self.stalled().or_else(|| self.least_missed().filter(|_| urgent && evicting_helps));
-            let Some((freed, waker)) = victim.and_then(|place| self.unlist(place)) else {
-                return false;
-            };
+            let (freed, waker) = self.unlist(victim?)?;
             // Counted as free at once, so that no third request can take the room first.
             self.held -= freed;
             waker.wake();
+            room = Room::Vacated;
         }
         self.held += bytes;
-        true
+        Some(room)
     }
 
     fn stalled(&self) -> Option<Place> {

@@ -65,7 +65,7 @@ impl Budget {
         let mut share = self.share(declared.unwrap_or(0));
         match timeout(self.read_timeout, collect(body, declared, limit, &mut share)).await {
             Ok(bytes) => Ok((bytes?, share)),
-            Err(_) if share.is_waiting_for_room() => Err(BodyError::NoRoom),
+            Err(_) if share.waited_for_room => Err(BodyError::NoRoom),
             Err(_) => Err(BodyError::TooSlow(self.read_timeout)),
         }
     }
@@ -106,7 +106,7 @@ async fn collect(
         if length > joined.capacity() {
             // A declared length costs the sender nothing, so it only ever lowers the capacity.
             let most = declared.filter(|&declared| declared >= length).unwrap_or(limit);
-            let capacity = length.saturating_mul(2).min(most);
+            let capacity = length.next_power_of_two().min(most);
             share.grow_to(capacity).await?;
             joined.reserve_exact(capacity - joined.len());
         }

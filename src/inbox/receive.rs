@@ -89,8 +89,14 @@ impl Inbox {
         match &events[..] {
             [] => return Ok(ack),
             [Event { tenant, id, kind, .. }] => {
-                span.record("tenant", tenant.as_deref().filter(|_| target.tenant.is_none()));
-                span.record("id", id.as_deref()).record("kind", kind.as_deref());
+                let tenant = tenant.as_deref().filter(|_| target.tenant.is_none());
+                for (name, value) in
+                    [("tenant", tenant), ("id", id.as_deref()), ("kind", kind.as_deref())]
+                {
+                    if let Some(value) = value {
+                        span.record(name, value);
+                    }
+                }
             }
             _ => {}
         }

@@ -20,7 +20,7 @@ impl HttpServiceFactory for InboxService {
                 let parts = parts(&request)?;
                 let path = match mount.source {
                     Some(_) => parts.uri.path(),
-                    None => request.match_info().unprocessed(),
+                    None => as_sent(request.match_info().unprocessed(), parts.uri.path()),
                 };
                 let reply = mount.inbox.receive_at(mount.address(path), &parts, RawBody(payload));
                 let response = response(reply.await);
@@ -35,6 +35,12 @@ impl HttpServiceFactory for InboxService {
         let path = format!("{}{}", self.0.prefix, if has_tenant { "/{tenant}" } else { "" });
         web::resource([format!("{path}/"), path]).default_service(service).register(config);
     }
+}
+
+/// The end of `path` that `tail` stands for. actix's own copy is half decoded, and lossily.
+fn as_sent<'a>(tail: &str, path: &'a str) -> &'a str {
+    let slashes = path.rmatch_indices('/').take(tail.matches('/').count());
+    slashes.last().map_or("", |(start, _)| &path[start..])
 }
 
 impl FromRequest for Webhook {
