@@ -47,3 +47,11 @@ struct RateLimitsPage;
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/redis.md")]
 struct RedisPage;
+
+#[cfg(all(doctest, feature = "axum", feature = "actix"))]
+#[doc = include_str!("../docs/receiving.md")]
+struct ReceivingPage;
+
+#[cfg(all(doctest, feature = "axum"))]
+#[doc = include_str!("../docs/idempotency-key.md")]
+struct IdempotencyKeyPage;
