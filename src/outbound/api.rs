@@ -2,6 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::throttle::Throttle;
 use super::{Policy, Response, Verdict, redact};
 use crate::event::Label;
@@ -27,6 +29,8 @@ pub struct Api {
     pub(super) name: Label,
     pub(super) key_place: Option<KeyPlace>,
     pub(super) key_lifetime: Duration,
+    /// Whether the API heeds a key on this request.
+    pub(super) heeds_key: fn(&http::Request<Bytes>) -> bool,
     pub(super) settling: Duration,
     pub(super) policy: Policy,
     pub(super) throttle: Throttle,
@@ -34,7 +38,7 @@ pub struct Api {
     /// In [`redact::plain`] form.
     pub(super) credentials: Vec<String>,
     pub(super) identifying_headers: Vec<String>,
-    classifiers: Vec<Classifier>,
+    pub(super) classifiers: Vec<Classifier>,
 }
 
 type Classifier = Arc<dyn Fn(&Response) -> Option<Verdict> + Send + Sync>;
@@ -54,6 +58,7 @@ impl Api {
             throttle: Throttle::unlimited(&name),
             name,
             key_place: None,
+            heeds_key: |_| true,
             key_lifetime: Duration::ZERO,
             settling: Duration::from_mins(1),
             policy: Policy::default(),
@@ -77,7 +82,7 @@ impl Api {
     }
 
     /// The API takes an idempotency key in this top-level field of a JSON or form body, and
-    /// remembers it for `lifetime`.
+    /// remembers it for `lifetime`. A request with no body goes without.
     pub fn key_field(self, name: &str, lifetime: Duration) -> Self {
         Self { key_place: Some(KeyPlace::Field(name.trim().into())), ..self.key_lifetime(lifetime) }
     }
@@ -142,6 +147,12 @@ impl Api {
     pub fn verdict(&self, response: &Response) -> Verdict {
         let own = self.classifiers.iter().rev().find_map(|classifier| classifier(response));
         own.unwrap_or_else(|| Verdict::of(response))
+    }
+
+    pub(super) fn key_place_in(&self, request: &http::Request<Bytes>) -> Option<&KeyPlace> {
+        let has_room =
+            |place: &&_| matches!(place, KeyPlace::Header(_)) || !request.body().is_empty();
+        self.key_place.as_ref().filter(has_room).filter(|_| (self.heeds_key)(request))
     }
 
     pub(super) fn is_credential(&self, name: &str) -> bool {

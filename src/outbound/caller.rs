@@ -44,6 +44,8 @@ pub struct Try {
     pub number: u32,
     /// When the try is dropped. Work that it hands to another task must stop by then too.
     pub deadline: Deadline,
+    /// Whether the journal counts on the key being sent.
+    pub(super) keyed: bool,
 }
 
 impl Caller {
@@ -64,7 +66,8 @@ impl Caller {
     /// of it is stored. The result is stored as JSON.
     ///
     /// An error from `send` may have had the effect, unless it is a [`Failure`] that says
-    /// otherwise. [`Failure::never`] ends the operation for good.
+    /// otherwise, so do nothing in it that can fail after the effect. [`Failure::never`] ends the
+    /// operation for good.
     pub fn write<'a, T, E, F>(
         &'a self,
         name: impl Into<Label>,

@@ -12,7 +12,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use tokio::task::coop::consume_budget;
 
 use super::engine::{Plan, Reply};
-use super::request::{place_key, target};
+use super::request::{target, with_key};
 use super::response::Unwelcome;
 use super::{Api, Caller, Deadline, Origin, Request, Response, Try, Verdict, Write};
 use super::{fingerprint, redact};
@@ -100,23 +100,19 @@ impl Client {
         request: impl Into<Request>,
     ) -> Write<'_, Response> {
         let (api, request) = (self.caller.api(), request.into().built);
-        let keyed = |request: &http::Request<Bytes>, key: &str| {
-            let mut request = request.clone();
-            api.key_place.iter().try_for_each(|place| place_key(&mut request, place, key))?;
-            Ok::<_, String>(request)
-        };
-        // A request with no place for its key is refused before its name is spent.
-        let fingerprint = request
-            .as_ref()
-            .map_err(String::clone)
-            .and_then(|request| keyed(request, "").map(|_| fingerprint::of_request(api, request)));
+        let place = request.as_ref().ok().and_then(|request| api.key_place_in(request));
+        // A request that cannot take its key is refused before its name is spent.
+        let fingerprint = request.clone().and_then(|request| {
+            let fingerprint = fingerprint::of_request(api, &request);
+            with_key(request, place, "").map(|_| fingerprint)
+        });
         let request = request.unwrap_or_default();
         let plan = Plan {
             target: target(&request),
-            key_lifetime: if api.key_place.is_some() { api.key_lifetime } else { Duration::ZERO },
+            key_lifetime: place.map_or(Duration::ZERO, |_| api.key_lifetime),
             lookup: None,
             send: Box::new(move |this: Try| {
-                let request = keyed(&request, &this.key);
+                let request = with_key(request.clone(), place.filter(|_| this.keyed), &this.key);
                 Box::pin(async move {
                     match request {
                         Ok(request) => self.exchange(request, &this.deadline, true).await,

@@ -148,7 +148,8 @@ impl Engine<'_, '_> {
         } else if deadline.has_passed() {
             Reply::error(Verdict::Retry, "not sent, since the deadline has passed")
         } else {
-            (self.plan.send)(Try { key: self.key.clone(), number, deadline }).await
+            let keyed = !self.plan.key_lifetime.is_zero();
+            (self.plan.send)(Try { key: self.key.clone(), number, deadline, keyed }).await
         };
         self.conclude(number, reply).await
     }

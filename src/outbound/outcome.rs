@@ -16,8 +16,8 @@ pub enum Outcome<T> {
     Done(T),
     /// It has not happened. The error's [class](Error::class) says whether another call may help.
     Failed(Error),
-    /// It may have happened. The error's class is *unknown* if another call would learn nothing;
-    /// until then it is *later*, or there is none.
+    /// It may have happened. While another call could find out, the error's class is *later* or
+    /// there is none. This is also the case of a name that was first used for another request.
     Unknown(Error),
 }
 

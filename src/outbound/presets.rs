@@ -2,33 +2,38 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use bytes::Bytes;
+use http::{Method, Request};
 use serde_json::Value;
 
 use super::{Api, Response, Verdict};
 use crate::clock::after;
 
 impl Api {
-    /// Stripe: `Idempotency-Key`, for 24 hours. It obeys `Stripe-Should-Retry`, and knows that a
-    /// stored 500 is replayed for ever while a stored refusal answers for every try.
+    /// Stripe: `Idempotency-Key` on a POST, for 24 hours. It obeys `Stripe-Should-Retry`, and knows
+    /// that a stored 500 is only replayed, while a stored refusal answers for every try.
     pub fn stripe() -> Self {
-        Self::new("stripe")
+        Self { heeds_key: is_post, ..Self::new("stripe") }
             .key_header("Idempotency-Key", Duration::from_hours(24))
             .identifying_header("Stripe-Account")
             .identifying_header("Stripe-Context")
             .classify(stripe)
     }
 
-    /// PayPal: `PayPal-Request-Id`, for three hours, the shortest time of any of its APIs. Only
-    /// some of its endpoints take the key: call the others [without](super::Write::without_key).
+    /// PayPal: `PayPal-Request-Id`, for three hours, the shortest time of any of its APIs. The key
+    /// is relied on only for a POST to Orders, Payments, Payouts, Subscriptions or Vault.
     pub fn paypal() -> Self {
-        Self::new("paypal").key_header("PayPal-Request-Id", Duration::from_hours(3))
+        Self { heeds_key: paypal_heeds_key, ..Self::new("paypal") }
+            .key_header("PayPal-Request-Id", Duration::from_hours(3))
     }
 
-    /// Adyen: `Idempotency-Key`, for seven days. It obeys `transient-error`, and knows error 704,
-    /// a request still running, under any status.
+    /// Adyen: `Idempotency-Key` on a POST, for seven days. It obeys `transient-error`, and knows
+    /// error 704, a request still running, under any status.
     pub fn adyen() -> Self {
         let week = Duration::from_hours(7 * 24);
-        Self::new("adyen").key_header("Idempotency-Key", week).classify(adyen)
+        Self { heeds_key: is_post, ..Self::new("adyen") }
+            .key_header("Idempotency-Key", week)
+            .classify(adyen)
     }
 
     /// Square: `idempotency_key` in the body. Square states no lifetime, so six hours are assumed.
@@ -40,6 +45,21 @@ impl Api {
     pub fn github() -> Self {
         Self::new("github").classify(github)
     }
+}
+
+fn is_post(request: &Request<Bytes>) -> bool {
+    request.method() == Method::POST
+}
+
+fn paypal_heeds_key(request: &Request<Bytes>) -> bool {
+    let apis = [
+        "/v2/checkout/orders",
+        "/v2/payments/",
+        "/v1/payments/payouts",
+        "/v1/billing/subscriptions",
+        "/v3/vault/",
+    ];
+    is_post(request) && apis.iter().any(|api| request.uri().path().starts_with(api))
 }
 
 fn stripe(response: &Response) -> Option<Verdict> {

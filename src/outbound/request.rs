@@ -146,32 +146,38 @@ pub(super) fn is_form(request: &http::Request<Bytes>) -> bool {
 }
 
 /// Puts the idempotency key in its place, instead of any that is there.
-pub(super) fn place_key(
-    request: &mut http::Request<Bytes>,
-    place: &KeyPlace,
+pub(super) fn with_key(
+    mut request: http::Request<Bytes>,
+    place: Option<&KeyPlace>,
     key: &str,
-) -> Result<(), String> {
+) -> Result<http::Request<Bytes>, String> {
     let body = match place {
-        KeyPlace::Header(name) => return set_header(request, name, key),
-        KeyPlace::Field(name) if is_form(request) => {
-            let others = form_urlencoded::parse(request.body()).filter(|(other, _)| other != name);
-            let mut form = form_urlencoded::Serializer::new(String::new());
-            form.extend_pairs(others).append_pair(name, key).finish()
+        None => return Ok(request),
+        Some(KeyPlace::Header(name)) => {
+            return set_header(&mut request, name, key).map(|()| request);
         }
-        KeyPlace::Field(name) => with_field(request.body(), name, key)
+        Some(KeyPlace::Field(name)) if is_form(&request) => with_pair(request.body(), name, key),
+        Some(KeyPlace::Field(name)) => with_field(request.body(), name, key)
             .map_err(|_| format!("`{name}` needs a body that is a JSON object or a form"))?,
     };
     request.headers_mut().remove(CONTENT_LENGTH);
-    *request.body_mut() = body.into();
-    Ok(())
+    Ok(request.map(|_| body.into()))
+}
+
+/// The other pairs keep their very bytes, which need not be UTF-8.
+fn with_pair(form: &[u8], name: &str, value: &str) -> Vec<u8> {
+    let pair = form_urlencoded::Serializer::new(String::new()).append_pair(name, value).finish();
+    let is_other = |pair: &&[u8]| form_urlencoded::parse(pair).any(|(other, _)| other != name);
+    let others = form.split(|&byte| byte == b'&').filter(is_other);
+    others.chain([pair.as_bytes()]).collect::<Vec<_>>().join(&b'&')
 }
 
 /// The other values keep their very text, so that no amount is rounded.
-fn with_field(json: &[u8], name: &str, value: &str) -> serde_json::Result<String> {
+fn with_field(json: &[u8], name: &str, value: &str) -> serde_json::Result<Vec<u8>> {
     let value = to_raw_value(value)?;
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
     fields.insert(name.into(), &value);
-    serde_json::to_string(&fields)
+    serde_json::to_vec(&fields)
 }
 
 fn set_header(request: &mut http::Request<Bytes>, name: &str, value: &str) -> Result<(), String> {

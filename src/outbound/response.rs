@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::redact;
 use crate::clock::LONGEST;
-use crate::retry::{Class, Error, ErrorKind};
+use crate::retry::{Error, ErrorKind};
 
 /// An API's answer, read whole.
 #[derive(Clone, PartialEq, Eq)]
@@ -84,7 +84,8 @@ impl Response {
                 true => "the response does not fit the type asked for",
                 false => "the response's body was cut off or too large",
             };
-            Error::caused_by(ErrorKind::Value, Some(Class::Never), what, error)
+            // Unclassified, since every other class would say that the request had no effect.
+            Error::caused_by(ErrorKind::Value, None, what, error)
         })
     }
 

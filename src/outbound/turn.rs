@@ -58,7 +58,7 @@ impl<'a> Turn<'a> {
         let unreadable = |what, cause: Unwelcome| {
             Outcome::Unknown(self.guard.caused_by(
                 ErrorKind::Value,
-                Some(Class::Never),
+                Some(Class::Unknown),
                 what,
                 cause,
             ))
