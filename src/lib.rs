@@ -55,3 +55,7 @@ struct ReceivingPage;
 #[cfg(all(doctest, feature = "axum"))]
 #[doc = include_str!("../docs/idempotency-key.md")]
 struct IdempotencyKeyPage;
+
+#[cfg(all(doctest, feature = "reqwest", feature = "sqlite"))]
+#[doc = include_str!("../docs/outbound.md")]
+struct OutboundPage;

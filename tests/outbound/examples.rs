@@ -1,0 +1,30 @@
+use std::process::Command;
+
+fn run(example: &str) -> String {
+    let exe = std::env::current_exe().unwrap();
+    let path = exe.ancestors().nth(2).unwrap().join("examples").join(example);
+    let output =
+        Command::new(path).output().expect("run the tests with `tests/run`, which builds examples");
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn charge_once_charges_each_order_once() {
+    let output = run("charge_once");
+    assert_eq!(output.matches("it happened once\n").count(), 2, "{output}");
+    assert!(output.contains("settled by payment.confirmed"), "{output}");
+    assert!(output.contains("The bank got 3 requests and made 2 charges."), "{output}");
+}
+
+#[test]
+fn fewer_calls_asks_only_for_what_changed() {
+    let output = run("fewer_calls");
+    for line in [
+        "First pass: 0 of 12 paid, 12 calls",
+        "Second pass: 0 of 12 paid, 0 calls",
+        "webhook: 1 of 12 paid, 1 calls",
+    ] {
+        assert!(output.contains(line), "{output}");
+    }
+}
