@@ -14,6 +14,7 @@ use super::response::Unwelcome;
 use super::trail::{State, Trail};
 use super::{Api, Deadline, Decision, Note, Try, Verdict};
 use crate::clock::{Clock, after};
+use crate::limit::Refusal;
 use crate::retry::Class;
 use crate::store::StoreError;
 
@@ -123,7 +124,7 @@ impl Engine<'_, '_> {
                 None => Step::Stop(Class::Unknown),
             });
         }
-        self.take_turn().await?;
+        self.api.throttle.reserve(&self.schedule).await.map_err(|no| self.throttled(no))?;
         let (before, timeout) = (self.trail.state.clone(), self.schedule.time_for_try());
         if timeout.is_zero() {
             self.said = "the call's deadline has passed".into();
@@ -143,7 +144,9 @@ impl Engine<'_, '_> {
         if !self.trail.append(note, None).await? {
             return Ok(Step::Send);
         }
-        let reply = if !self.may_send(&before, self.trail.now) {
+        let landing = after(after(self.trail.now, timeout), self.api.settling);
+        self.api.throttle.depart(&self.schedule).await;
+        let reply = if !before.may_send(self.plan.key_lifetime, landing) {
             Reply::error(Verdict::Retry, "not sent, since the key has expired")
         } else if deadline.has_passed() {
             Reply::error(Verdict::Retry, "not sent, since the deadline has passed")
@@ -235,7 +238,7 @@ impl Engine<'_, '_> {
 
     async fn look_up(&mut self, rested: bool) -> Result<Step, Halt> {
         let denied = self.trail.state.verdict == Some(Verdict::Denied);
-        self.take_turn().await?;
+        self.api.throttle.turn(&self.schedule).await.map_err(|no| self.throttled(no))?;
         let Some(lookup) = &mut self.plan.lookup else { return Ok(Step::Stop(Class::Unknown)) };
         let class =
             look(self.api, &self.schedule, &mut self.trail, async { lookup().await }).await?;
@@ -277,11 +280,9 @@ impl Engine<'_, '_> {
             && (hinted || !self.may_send(state, self.trail.now))
     }
 
-    async fn take_turn(&mut self) -> Result<(), Halt> {
-        self.api.throttle.turn(&self.schedule).await.map_err(|refusal| {
-            self.said.detail = refusal.to_string();
-            Halt::Stopped(Class::Later(refusal.retry_after))
-        })
+    fn throttled(&mut self, refusal: Refusal) -> Halt {
+        self.said.detail = refusal.to_string();
+        Halt::Stopped(Class::Later(refusal.retry_after))
     }
 
     /// Sleeps and then sees what others have written, or ends the call.

@@ -6,9 +6,12 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::join_all;
+use oncebox::limit::Limiter;
 use oncebox::outbound::{Caller, Outcome, Verdict};
 use oncebox::store::*;
 use oncebox::{Clock, ErrorKind, Failure, Label, Memory};
+use tokio::time::{Instant, sleep};
 
 use crate::support::*;
 
@@ -17,6 +20,7 @@ enum Fault {
     Lost,
     WrittenButReportedLost,
     Stalled,
+    SlowFor(&'static str),
 }
 
 /// Has its fault when the entry at this position is added.
@@ -59,11 +63,26 @@ async fn a_try_whose_deadline_passes_while_it_is_journalled_is_not_sent() {
     assert_eq!(verdicts(&store).await, [Verdict::Retry, Verdict::Done]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_slow_commit_does_not_bunch_throttled_writes() {
+    let api = keyed().throttle(Limiter::new([Tier::per_second(1)]).unwrap(), "bank");
+    let caller = Caller::new(Faulty(Memory::new(), 0, Fault::SlowFor("a")), api);
+    let started = Instant::now();
+    let send = |_| ready(Ok::<_, Failure>(started.elapsed()));
+    let writes = ["a", "b", "c"].map(|name| caller.write(name, &1, send).into_future());
+    let sent: Vec<_> = join_all(writes).await.into_iter().map(done).collect();
+    assert!(sent.windows(2).all(|pair| pair[1] - pair[0] > 1000 * MS), "{sent:?}");
+}
+
 #[async_trait]
 impl Journal for Faulty {
     async fn append(&self, append: &Append) -> StoreResult<Option<SystemTime>> {
         match self.2 {
             _ if append.position != self.1 => self.0.append(append).await,
+            Fault::SlowFor(name) => {
+                sleep(if append.id.name == name { 700 * MS } else { MS }).await;
+                self.0.append(append).await
+            }
             Fault::Lost => Err(StoreError::new("disk full")),
             Fault::WrittenButReportedLost => {
                 self.0.append(append).await.and(Err(StoreError::new("reset")))
