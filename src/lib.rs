@@ -1,5 +1,7 @@
 //! Networks deliver at least once; oncebox makes the effect happen once.
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod backend;
 mod body;
 mod clock;

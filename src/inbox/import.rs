@@ -4,13 +4,14 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 
 use super::Inbox;
 use super::source::Keys;
 use crate::event::{Event, Label};
 use crate::retry::BoxError;
-use crate::store::{Admission, Horizon, StoreError};
+use crate::store::{Admission, Horizon, StoreError, StoreResult};
 use crate::verify::Request;
 
 /// An event that was fetched from its provider's API, to be [imported](Inbox::import).
@@ -72,7 +73,7 @@ impl Inbox {
     /// Stores an event that was missed, unless it was not. It gets the id, type, tenant and order
     /// that its delivery would have, so whichever of the two comes second is a duplicate.
     ///
-    /// Calls that run at once share commits. A batch gives an answer for each of its items.
+    /// A batch gives an answer for each of its items.
     ///
     /// ```
     /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
@@ -94,21 +95,53 @@ impl Inbox {
         source: &str,
         fetched: &Fetched,
     ) -> Result<Vec<Admission>, ImportError> {
-        let events = self.identify(source, fetched)?;
-        if let Some(created_at) = fetched.created_at {
-            let horizon = match &self.engine.store {
-                Some(store) => store.horizon().await?,
-                None => Horizon::default(),
-            };
-            let kept = horizon.retention.unwrap_or(self.engine.retention).ids;
-            let memory =
-                events.iter().filter_map(|event| event.dedup_for).fold(kept, Duration::min);
-            let age = self.engine.queue.clock().now().duration_since(created_at);
-            if age.is_ok_and(|age| age > memory) || Some(created_at) <= horizon.pruned_until {
-                return Err(ImportError::TooOld);
-            }
-        }
+        let events = self.admissible(source, fetched, self.horizon().await?)?;
         Ok(self.engine.queue.enqueue(events).await?)
+    }
+
+    /// [Imports](Self::import) a page of events, oldest first, in few commits. Each has its own answer.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails. Importing the page again is safe.
+    pub async fn import_all(
+        &self,
+        source: &str,
+        page: &[Fetched],
+    ) -> StoreResult<Vec<Result<Vec<Admission>, ImportError>>> {
+        let horizon = self.horizon().await?;
+        let page: Vec<_> = page.iter().map(|one| self.admissible(source, one, horizon)).collect();
+        // Writes that run at once may land in any order, which matters where there is no version.
+        let by_arrival = |event: &Event| event.order.is_some() && event.version().is_none();
+        let at_once = if page.iter().flatten().flatten().any(by_arrival) { 1 } else { 256 };
+        let store = async |events| match events {
+            Ok(events) => self.engine.queue.enqueue(events).await.map(Ok),
+            Err(refusal) => Ok(Err(refusal)),
+        };
+        let writes: Vec<_> = page.into_iter().map(|events| store(events)).collect();
+        stream::iter(writes).buffered(at_once).try_collect().await
+    }
+
+    async fn horizon(&self) -> StoreResult<Horizon> {
+        let Some(store) = &self.engine.store else { return Ok(Horizon::default()) };
+        store.horizon().await
+    }
+
+    fn admissible(
+        &self,
+        source: &str,
+        fetched: &Fetched,
+        horizon: Horizon,
+    ) -> Result<Vec<Event>, ImportError> {
+        let events = self.identify(source, fetched)?;
+        let Some(created_at) = fetched.created_at else { return Ok(events) };
+        let kept = horizon.retention.unwrap_or(self.engine.retention).ids;
+        let memory = events.iter().filter_map(|event| event.dedup_for).fold(kept, Duration::min);
+        let age = self.engine.queue.clock().now().duration_since(created_at);
+        if age.is_ok_and(|age| age > memory) || Some(created_at) <= horizon.pruned_until {
+            return Err(ImportError::TooOld);
+        }
+        Ok(events)
     }
 
     /// The events that [`import`](Self::import) would offer to the store.

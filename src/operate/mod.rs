@@ -18,6 +18,7 @@
 mod health;
 mod remove;
 mod replay;
+mod text;
 mod time;
 
 use std::collections::BTreeSet;
@@ -29,6 +30,7 @@ pub use health::{Health, Problem};
 pub use remove::{Erasure, Pruned};
 pub(crate) use replay::start as start_replay;
 pub use replay::{KindCount, Preview};
+pub use text::{describe_filter, printable, readable_body};
 pub use time::{TimeError, parse_time, roughly};
 use tokio::time::Instant;
 
@@ -84,6 +86,11 @@ impl Operator {
     /// Up to `limit` of the events that `filter` selects, newest first. Page with [`Filter::before`].
     pub async fn find(&self, filter: &Filter, limit: usize) -> StoreResult<Vec<Record>> {
         self.store.find(filter, limit).await
+    }
+
+    /// How many events `filter` selects.
+    pub async fn count(&self, filter: &Filter) -> StoreResult<u64> {
+        Ok(self.store.census(filter, usize::MAX).await?.iter().map(|group| group.events).sum())
     }
 
     /// One event's headers, body and attempts.

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "actix")]
 mod actix;
+#[cfg(all(feature = "admin", any(feature = "tower", feature = "actix")))]
+mod admin;
 #[cfg(any(feature = "tower", feature = "actix"))]
 mod idempotency;
 #[cfg(any(feature = "tower", feature = "actix"))]
