@@ -19,11 +19,18 @@ use serde_json::{Value, json};
 
 const HOUR: Duration = Duration::from_hours(1);
 
-async fn book(State(store): State<Sqlite>, ctx: Context, Json(event): Json<Value>) -> Result<(), Failure> {
+async fn book(
+    State(store): State<Sqlite>,
+    ctx: Context,
+    Json(event): Json<Value>,
+) -> Result<(), Failure> {
     let invoice = &event["data"]["object"];
     let behind = SystemTime::now().duration_since(store.clock().now()).unwrap_or_default();
     if (HOUR * 3..HOUR * 9).contains(&behind) {
-        return Err(Failure::never(format!("the ledger refused {}: period is closed", invoice["id"])));
+        return Err(Failure::never(format!(
+            "the ledger refused {}: period is closed",
+            invoice["id"]
+        )));
     }
     if invoice["currency"] != "eur" {
         return Err(Failure::never(format!("no exchange rate for {}", invoice["currency"])));
@@ -88,9 +95,14 @@ impl Traffic {
             let daylight = (f64::from(step) / 72.0 * std::f64::consts::PI).sin();
             let events = 12 + (daylight * 36.0) as u32 + self.random.random_range(0..12);
             self.burst(events).await?;
-            while operator.counts().await?.iter().any(|source| source.waiting + source.running > 0) {
+            while operator.counts().await?.iter().any(|source| source.waiting + source.running > 0)
+            {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
+        }
+        // The clock has outrun the worker's last sign of life.
+        while !operator.health().await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(())
     }
@@ -99,7 +111,8 @@ impl Traffic {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let (mut args, scratch) = (std::env::args().skip(1), tempfile::tempdir()?);
-    let listener = tokio::net::TcpListener::bind(args.next().unwrap_or("127.0.0.1:3000".into())).await?;
+    let listener =
+        tokio::net::TcpListener::bind(args.next().unwrap_or("127.0.0.1:3000".into())).await?;
     let store = Sqlite::open(args.next().map_or(scratch.path().join("inbox.db"), Into::into))?;
     let (stripe, github) = (providers::stripe("whsec_example")?, providers::github("example")?);
     let inbox = Inbox::builder(store.clone())
@@ -115,7 +128,9 @@ async fn main() -> anyhow::Result<()> {
 
     let password = format!("{:032x}", rand::random::<u128>());
     let admin = Admin::with_password(inbox.operator()?, &password)?;
-    let router = axum::Router::new().nest_service("/webhooks", inbox.service()).nest_service("/admin", admin);
+    let router = axum::Router::new()
+        .nest_service("/webhooks", inbox.service())
+        .nest_service("/admin", admin);
 
     let mut traffic = Traffic { inbox, store, stripe, github, random: StdRng::seed_from_u64(7) };
     traffic.play_yesterday().await?;

@@ -79,7 +79,8 @@ pub(super) fn is_same_origin(request: &Parts) -> bool {
     }
     // That one is sent only over TLS and to localhost.
     let origin = header(ORIGIN.as_str()).and_then(|origin| origin.parse::<Uri>().ok());
-    let origin = origin.as_ref().filter(|origin| origin.scheme().is_some()).and_then(Uri::authority);
+    let origin =
+        origin.as_ref().filter(|origin| origin.scheme().is_some()).and_then(Uri::authority);
     let host = header(HOST.as_str()).or(request.uri.authority().map(|host| host.as_str()));
     origin.zip(host).is_some_and(|(origin, host)| origin == host)
 }

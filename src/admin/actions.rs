@@ -17,8 +17,12 @@ pub(super) async fn perform(v: &Visit) -> Result<Reply, Fault> {
     let user = user.ok_or_else(|| Fault::new(StatusCode::FORBIDDEN, "This page is read-only."))?;
     let (action, operator) = (v.query.text("page"), &v.operator);
     let next = match action {
-        "pause" => operator.pause(v.query.text("source")).await.map(|()| Query::page("overview"))?,
-        "resume" => operator.resume(v.query.text("source")).await.map(|()| Query::page("overview"))?,
+        "pause" => {
+            operator.pause(v.query.text("source")).await.map(|()| Query::page("overview"))?
+        }
+        "resume" => {
+            operator.resume(v.query.text("source")).await.map(|()| Query::page("overview"))?
+        }
         "replay" => replay(v, user).await?,
         "cancel" => {
             // Workers go on from this first step, as they do with a new replay.
@@ -37,7 +41,10 @@ pub(super) async fn perform(v: &Visit) -> Result<Reply, Fault> {
     };
     tracing::info!(action, user, "changed through the operator's page");
     let redirect = http::Response::builder().status(StatusCode::SEE_OTHER);
-    Ok(redirect.header(LOCATION, next.to_string()).body(Default::default()).map_err(StoreError::new)?)
+    Ok(redirect
+        .header(LOCATION, next.to_string())
+        .body(Default::default())
+        .map_err(StoreError::new)?)
 }
 
 async fn replay(v: &Visit, user: &str) -> Result<Query, Fault> {

@@ -52,7 +52,8 @@ pub(super) struct Bar {
 impl Chart {
     pub fn new(range: Range, now: SystemTime, minutes: &[(SystemTime, Activity)]) -> Self {
         let (start, step) = (range.start(now), range.step());
-        let (mut sums, mut total) = (vec![Activity::default(); range.1 as usize], Activity::default());
+        let (mut sums, mut total) =
+            (vec![Activity::default(); range.1 as usize], Activity::default());
         for (minute, activity) in minutes {
             let place = minute.duration_since(start).unwrap_or_default().as_secs() / step.as_secs();
             add(&mut sums[place.min(u64::from(range.1) - 1) as usize], activity);
@@ -65,7 +66,9 @@ impl Chart {
         let bar = |(place, activity): (u32, Activity)| {
             let Activity { dead, unhandled, succeeded, .. } = activity;
             let (mut y, mut parts) = (100.0, Vec::new());
-            for (name, events) in [("dead", dead), ("unhandled", unhandled), ("succeeded", succeeded)] {
+            for (name, events) in
+                [("dead", dead), ("unhandled", unhandled), ("succeeded", succeeded)]
+            {
                 if events > 0 {
                     // One dead letter among thousands of successes must still be seen.
                     let height = (100.0 * events as f32 / top as f32).max(1.2);
@@ -74,7 +77,14 @@ impl Chart {
                 }
             }
             let [since, until] = [place, place + 1].map(|place| time(place, "%Y-%m-%d %H:%M"));
-            Bar { x: slot * (place as f32 + 0.11), width: slot * 0.78, since, until, activity, parts }
+            Bar {
+                x: slot * (place as f32 + 0.11),
+                width: slot * 0.78,
+                since,
+                until,
+                activity,
+                parts,
+            }
         };
         let format = if step > Duration::from_hours(1) { "%a %H:%M" } else { "%H:%M" };
         let ticks = (0..4).map(|quarter| time(range.1 / 4 * quarter, format)).collect();

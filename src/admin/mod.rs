@@ -70,7 +70,10 @@ impl Admin {
     ///     None => Access::Deny,
     /// });
     /// ```
-    pub fn new<F>(operator: Operator, authorise: impl Fn(Parts) -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(
+        operator: Operator,
+        authorise: impl Fn(Parts) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Access> + Send + 'static,
     {
@@ -98,9 +101,10 @@ impl Admin {
         let mut visit = Visit { operator: self.operator.clone(), query, user, now };
         let answer = match parts.method {
             Method::GET | Method::HEAD => pages::show(&visit).await,
-            Method::POST if !access::is_same_origin(&parts) => {
-                Err(Fault::new(StatusCode::FORBIDDEN, "Changes must come from this page's own forms."))
-            }
+            Method::POST if !access::is_same_origin(&parts) => Err(Fault::new(
+                StatusCode::FORBIDDEN,
+                "Changes must come from this page's own forms.",
+            )),
             Method::POST => match read_form(body).await {
                 Ok(form) => {
                     visit.query.extend(form);

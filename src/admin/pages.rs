@@ -49,9 +49,11 @@ pub(super) async fn show(v: &Visit) -> Page {
         "replay" => new_replay(v).await,
         "discard" => discard(v).await,
         "replays" => replays(v).await,
-        "rejections" => {
-            Ok(v.page("rejections", "Rejections", &Refused { v, log: v.operator.rejections(ROWS).await? }))
-        }
+        "rejections" => Ok(v.page(
+            "rejections",
+            "Rejections",
+            &Refused { v, log: v.operator.rejections(ROWS).await? },
+        )),
         "operations" => operations(v).await,
         _ => Err(Fault::not_found("page")),
     }
@@ -74,7 +76,8 @@ async fn overview(v: &Visit) -> Page {
 
 async fn events(v: &Visit) -> Page {
     let mut records = v.operator.find(&v.query.filter(v.now)?, ROWS + 1).await?;
-    let older = cut(&mut records).then(|| v.query.carry_to("events").with("before", records[ROWS - 1].serial));
+    let older = cut(&mut records)
+        .then(|| v.query.carry_to("events").with("before", records[ROWS - 1].serial));
     Ok(v.page("events", "Events", &Events { v, records, older }))
 }
 
@@ -96,9 +99,14 @@ async fn new_replay(v: &Visit) -> Page {
     let limit = if v.query.has("exact") { usize::MAX } else { QUICK_COUNT };
     let preview = v.operator.preview_newest(&replay, limit).await?;
     // One replay for each showing of the form, however often it is sent.
-    let action = v.query.pinned("replay", &replay.filter, v.now).with("token", rand::random::<u64>());
+    let action =
+        v.query.pinned("replay", &replay.filter, v.now).with("token", rand::random::<u64>());
     let partial = preview.matching() >= limit as u64;
-    Ok(v.page("replays", "Replay", &NewReplay { v, filter: replay.filter, preview, partial, action }))
+    Ok(v.page(
+        "replays",
+        "Replay",
+        &NewReplay { v, filter: replay.filter, preview, partial, action },
+    ))
 }
 
 async fn discard(v: &Visit) -> Page {
@@ -112,7 +120,9 @@ async fn discard(v: &Visit) -> Page {
 async fn replays(v: &Visit) -> Page {
     let store = v.operator.store();
     let replays = match v.query.parsed("replay")?.map(ReplayId) {
-        Some(id) => vec![store.replay_progress(id).await?.ok_or_else(|| Fault::not_found("replay"))?],
+        Some(id) => {
+            vec![store.replay_progress(id).await?.ok_or_else(|| Fault::not_found("replay"))?]
+        }
         None => v.operator.replays(20).await?,
     };
     let moving = replays.iter().any(|replay| !replay.is_over());

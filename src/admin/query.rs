@@ -91,7 +91,8 @@ impl Query {
             time.transpose().map_err(|error| Fault::bad_input(format!("{error}.")))
         };
         // A group's type was not typed, so any spaces around it are part of it.
-        let kind = self.get("type").map(|typed| if self.has("cause") { self.text("type") } else { typed });
+        let kind =
+            self.get("type").map(|typed| if self.has("cause") { self.text("type") } else { typed });
         Ok(Filter {
             source: self.get("source").map(Into::into),
             tenant: self.get("tenant").map(Into::into),
@@ -119,6 +120,10 @@ impl Query {
 
 impl Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish())
+        write!(
+            f,
+            "?{}",
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.0).finish()
+        )
     }
 }

@@ -82,18 +82,28 @@ impl Visit {
     }
 
     /// A page that reloads itself while `refresh` holds.
-    pub fn live_page(&self, tab: &str, title: &str, refresh: bool, content: &impl Template) -> Reply {
-        let framed = |content: String| Frame { v: self, tab, title, refresh, content: &content }.render();
+    pub fn live_page(
+        &self,
+        tab: &str,
+        title: &str,
+        refresh: bool,
+        content: &impl Template,
+    ) -> Reply {
+        let framed =
+            |content: String| Frame { v: self, tab, title, refresh, content: &content }.render();
         let Ok(html) = content.render().and_then(framed) else {
             return super::access::refusal(StatusCode::INTERNAL_SERVER_ERROR);
         };
         let mut reply = Reply::new(html.into());
-        reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
+        reply
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
         reply
     }
 
     pub fn explain(&self, Fault { status, message }: &Fault) -> Reply {
-        let mut reply = self.page("", status.canonical_reason().unwrap_or_default(), &Explanation { message });
+        let mut reply =
+            self.page("", status.canonical_reason().unwrap_or_default(), &Explanation { message });
         *reply.status_mut() = *status;
         reply
     }

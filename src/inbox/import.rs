@@ -95,7 +95,7 @@ impl Inbox {
         source: &str,
         fetched: &Fetched,
     ) -> Result<Vec<Admission>, ImportError> {
-        let events = self.admissible(source, fetched, self.horizon().await?)?;
+        let events = self.vet(source, fetched, self.horizon().await?)?;
         Ok(self.engine.queue.enqueue(events).await?)
     }
 
@@ -109,8 +109,7 @@ impl Inbox {
         source: &str,
         page: &[Fetched],
     ) -> StoreResult<Vec<Result<Vec<Admission>, ImportError>>> {
-        let horizon = self.horizon().await?;
-        let page: Vec<_> = page.iter().map(|one| self.admissible(source, one, horizon)).collect();
+        let page = self.vet_all(source, page).await?;
         // Writes that run at once may land in any order, which matters where there is no version.
         let by_arrival = |event: &Event| event.order.is_some() && event.version().is_none();
         let at_once = if page.iter().flatten().flatten().any(by_arrival) { 1 } else { 256 };
@@ -118,8 +117,22 @@ impl Inbox {
             Ok(events) => self.engine.queue.enqueue(events).await.map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         };
-        let writes: Vec<_> = page.into_iter().map(|events| store(events)).collect();
+        let writes: Vec<_> = page.into_iter().map(store).collect();
         stream::iter(writes).buffered(at_once).try_collect().await
+    }
+
+    /// A dry run of [`import_all`](Self::import_all): what it would offer to the store, or refuse.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails.
+    pub async fn vet_all(
+        &self,
+        source: &str,
+        page: &[Fetched],
+    ) -> StoreResult<Vec<Result<Vec<Event>, ImportError>>> {
+        let horizon = self.horizon().await?;
+        Ok(page.iter().map(|fetched| self.vet(source, fetched, horizon)).collect())
     }
 
     async fn horizon(&self) -> StoreResult<Horizon> {
@@ -127,7 +140,7 @@ impl Inbox {
         store.horizon().await
     }
 
-    fn admissible(
+    fn vet(
         &self,
         source: &str,
         fetched: &Fetched,
@@ -144,12 +157,7 @@ impl Inbox {
         Ok(events)
     }
 
-    /// The events that [`import`](Self::import) would offer to the store.
-    ///
-    /// # Errors
-    ///
-    /// If there is no such source, or the event lacks its id or tenant.
-    pub fn identify(&self, source: &str, fetched: &Fetched) -> Result<Vec<Event>, ImportError> {
+    fn identify(&self, source: &str, fetched: &Fetched) -> Result<Vec<Event>, ImportError> {
         let identify = || {
             let (name, source) = (Label::new(source), self.receiver.source(source)?);
             let uri = Uri::default();

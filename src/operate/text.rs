@@ -21,7 +21,11 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();
     for chunk in bytes.as_ref().utf8_chunks() {
         for c in chunk.valid().chars() {
-            if c.is_control() || reorders(c) { text.extend(c.escape_default()) } else { text.push(c) }
+            if c.is_control() || reorders(c) {
+                text.extend(c.escape_default())
+            } else {
+                text.push(c)
+            }
         }
         text.extend(chunk.invalid().escape_ascii().map(char::from));
     }
@@ -32,8 +36,8 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
 /// number, key and escape stays as it was sent.
 pub fn readable_body(body: &[u8]) -> String {
     let (shown, rest) = body.split_at(body.len().min(SHOWN_BYTES));
-    let is_dense_json = !shown.trim_ascii().contains(&b'\n')
-        && serde_json::from_slice::<IgnoredAny>(shown).is_ok();
+    let is_dense_json =
+        !shown.trim_ascii().contains(&b'\n') && serde_json::from_slice::<IgnoredAny>(shown).is_ok();
     let shown = if is_dense_json { &indented(shown) } else { shown };
     let mut lines: Vec<_> = shown.split(|&byte| byte == b'\n').map(printable).collect();
     lines.extend((!rest.is_empty()).then(|| format!("… and {} more bytes", rest.len())));
@@ -77,13 +81,20 @@ pub fn describe_filter(filter: &Filter, time: impl Fn(SystemTime) -> String) -> 
         Some(format!("{} events", status.map_or("all", |status| status.as_str()))),
         source.as_ref().map(|source| format!("from {source}")),
         tenant.as_ref().map(|tenant| format!("of tenant {tenant}")),
-        kind.as_ref().map(|kind| kind.as_ref().map_or("with no type".into(), |k| format!("of type {k}"))),
+        kind.as_ref()
+            .map(|kind| kind.as_ref().map_or("with no type".into(), |k| format!("of type {k}"))),
         ids.as_ref().map(|ids| format!("with id {}", list(ids))),
         serials.as_ref().map(|serials| format!("numbered {}", list(serials))),
         before.map(|before| format!("numbered below {before}")),
         cause.as_ref().map(|cause| format!("with the cause “{cause}”")),
         since.map(|since| format!("received since {}", time(since))),
-        until.map(|until| format!("{} {}", if since.is_some() { "and before" } else { "received before" }, time(until))),
+        until.map(|until| {
+            format!(
+                "{} {}",
+                if since.is_some() { "and before" } else { "received before" },
+                time(until)
+            )
+        }),
     ];
     printable(parts.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }
