@@ -61,3 +61,7 @@ struct IdempotencyKeyPage;
 #[cfg(all(doctest, feature = "reqwest", feature = "sqlite"))]
 #[doc = include_str!("../docs/outbound.md")]
 struct OutboundPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/providers.md")]
+struct ProvidersPage;

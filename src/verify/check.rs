@@ -13,16 +13,21 @@ use super::timestamp::{Place, ensure_fresh};
 use super::{Algorithm, Field, Reading, Rejection, Signature};
 
 /// A piece of the signed bytes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(super) enum Part {
     Text(Box<[u8]>),
     Body,
     Timestamp,
     Method,
-    Url,
+    /// The public URL, after the provider's own treatment of it.
+    Url(fn(String) -> String),
     Id,
     Field(Field),
+    /// Bytes that a provider works out in its own way.
+    Computed(Compute),
 }
+
+pub(super) type Compute = fn(&Rules, &Reading<'_>) -> Result<Vec<u8>, Rejection>;
 
 /// What a passed check has shown.
 pub(super) struct Proof<'k> {
@@ -52,7 +57,7 @@ impl Part {
                 ("body", _) => Self::Body,
                 ("timestamp", _) => Self::Timestamp,
                 ("method", _) => Self::Method,
-                ("url", _) => Self::Url,
+                ("url", _) => Self::Url(std::convert::identity),
                 ("id", _) => Self::Id,
                 (_, Some(header)) if header.validate().is_ok() => Self::Field(header),
                 _ => return Err(format!("`signs` has no placeholder `{{{name}}}`")),
@@ -68,10 +73,12 @@ impl Part {
 impl Coverage {
     pub fn includes(self, rules: &Rules, reading: &Reading<'_>, field: &Field) -> bool {
         let is_signed = |source: &Field| {
+            // Of a signed field's alternatives, a later one is signed only if it is the one read.
+            let leads = |signed: &Field| signed.choices().starts_with(source.choices());
             let is_part = |part: &Part| match part {
-                Part::Field(signed) => signed.choices().starts_with(source.choices()),
-                Part::Id => rules.sent_id.as_ref().is_some_and(|id| id == source),
-                Part::Url => matches!(source.0, Node::Query(_)),
+                Part::Field(signed) => leads(signed),
+                Part::Id => rules.sent_id.as_ref().is_some_and(leads),
+                Part::Url(_) => matches!(source.0, Node::Query(_)),
                 _ => false,
             };
             (self == Self::Body && source.is_in_body())
@@ -197,10 +204,13 @@ impl Rules {
                 (Part::Body, ..) => Cow::Borrowed(request.body),
                 (Part::Timestamp, ..) => stamp.into(),
                 (Part::Method, ..) => request.method.as_str().as_bytes().into(),
-                (Part::Url, _, Some(url)) => url.whole(request.uri).into_bytes().into(),
+                (Part::Url(treat), _, Some(url)) => {
+                    treat(url.whole(request.uri)).into_bytes().into()
+                }
+                (Part::Computed(compute), ..) => compute(self, reading)?.into(),
                 (Part::Field(field), ..) | (Part::Id, Some(field), _) => reading.require(field)?,
                 // `validate` has refused such a scheme.
-                (Part::Url | Part::Id, ..) => return Err(Rejection::Mismatch),
+                (Part::Url(_) | Part::Id, ..) => return Err(Rejection::Mismatch),
             });
         }
         Ok(then(&pieces.iter().map(|piece| &**piece).collect::<SmallVec<[_; 8]>>()))

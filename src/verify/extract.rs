@@ -44,7 +44,7 @@ impl Rules {
             };
             let (kind, kind_covered) = self.kind.as_ref().and_then(read).unzip();
             authenticated.id &= id_covered;
-            authenticated.kind &= kind_covered.unwrap_or(body && self.kind_is_in_body());
+            authenticated.kind &= kind_covered.unwrap_or(false);
             Item { id, dedup_for, kind, span }
         };
         let items: smallvec::SmallVec<[Item; 1]> = match self.items(whole) {
@@ -80,10 +80,6 @@ impl Rules {
     pub fn items(&self, whole: &Reading<'_>) -> Option<Vec<Range<usize>>> {
         let array = whole.span(self.batch.as_ref()?)?;
         json::items(whole.payload, array, MOST_ITEMS).filter(|items| !items.is_empty())
-    }
-
-    fn kind_is_in_body(&self) -> bool {
-        self.kind.iter().flat_map(|kind| kind.choices()).all(|choice| choice.is_in_body())
     }
 
     /// For how long one signed request can pass the window: from early by the tolerance to late.

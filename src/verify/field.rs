@@ -130,7 +130,7 @@ impl fmt::Display for Field {
             Node::First(_) => f.write_str(&parts().join(" or ")),
             Node::Key(_) | Node::Join(..) => f.write_str(&parts().join(" + ")),
             Node::Optional(inner) => inner.fmt(f),
-            Node::Prefixed(inner, prefix) => write!(f, "{inner} if it starts with `{prefix}`"),
+            Node::Prefixed(inner, prefix) => write!(f, "{inner} (if `{prefix}…`)"),
         }
     }
 }

@@ -37,6 +37,7 @@ mod scheme;
 mod secrets;
 mod sign;
 mod signature;
+mod summary;
 mod timestamp;
 mod verified;
 
@@ -58,6 +59,7 @@ pub use scheme::Scheme;
 pub use secrets::{SecretFormat, Secrets};
 pub use sign::Draft;
 pub use signature::{Encoding, Signature};
+pub use summary::Summary;
 pub use timestamp::{TimeFormat, Timestamp};
 pub use verified::{Nonce, Outcome, Reply, Verified};
 

@@ -3,8 +3,8 @@ use http::Uri;
 /// The URL that a provider was given, which a server behind a proxy cannot work out for itself.
 #[derive(Clone)]
 pub(super) struct PublicUrl {
-    /// The scheme and authority, as written.
-    origin: String,
+    /// The spellings of the scheme and authority, starting with the one that was written.
+    origins: Vec<String>,
     path: String,
     query: Option<String>,
 }
@@ -18,7 +18,8 @@ impl PublicUrl {
         let uri = url.replace(TENANT, "t").parse::<Uri>().ok();
         let scheme =
             uri.as_ref().and_then(Uri::scheme_str).filter(|it| matches!(*it, "http" | "https"));
-        let Some(scheme) = scheme else {
+        let (Some(scheme), Some(authority)) = (scheme, uri.as_ref().and_then(Uri::authority))
+        else {
             return Err("the public URL must be whole, such as https://example.com/webhooks".into());
         };
         let (base, query) = url.split_once('?').map_or((url, None), |(a, b)| (a, Some(b.into())));
@@ -28,7 +29,12 @@ impl PublicUrl {
         if origin.contains(TENANT) {
             return Err("`{tenant}` can stand only in the path of the public URL".into());
         }
-        Ok(Self { origin: origin.into(), path: path.into(), query })
+        let bare = format!("{scheme}://{}", authority.host());
+        let port = authority.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
+        let with_port = format!("{bare}:{port}");
+        let others = [bare, with_port].into_iter().filter(|other| other != origin);
+        let origins = [origin.to_owned()].into_iter().chain(others).collect();
+        Ok(Self { origins, path: path.into(), query })
     }
 
     /// Makes the path end in the tenant, unless it says where the tenant is.
@@ -38,8 +44,9 @@ impl PublicUrl {
         }
     }
 
-    pub fn origin(&self) -> &str {
-        &self.origin
+    /// The origin as written, without its port, and with its port or the default one.
+    pub fn origins(&self) -> &[String] {
+        &self.origins
     }
 
     /// The query that the sender used: the request's own, unless a proxy has dropped it.
@@ -63,6 +70,6 @@ impl PublicUrl {
     }
 
     pub fn whole(&self, seen: &Uri) -> String {
-        format!("{}{}", self.origin, self.target(seen))
+        format!("{}{}", self.origins[0], self.target(seen))
     }
 }

@@ -121,6 +121,11 @@ impl<'a> Reading<'a> {
         json::scalar(&self.payload[self.span(path)?])
     }
 
+    /// Whether there is an object or an array at a JSON path.
+    pub(super) fn has_container(&self, path: &str) -> bool {
+        self.span(path).is_some_and(|span| json::is_container(&self.payload[span]))
+    }
+
     pub(super) fn span(&self, path: &str) -> Option<Range<usize>> {
         match self.paths.node(path) {
             Some(node) => self.spans.get_or_init(|| self.paths.locate(self.payload))[node].clone(),

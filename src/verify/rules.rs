@@ -1,3 +1,4 @@
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -20,7 +21,7 @@ pub(super) struct Rules {
     pub name: Label,
     pub signatures: Vec<Signature>,
     pub parts: Vec<Part>,
-    /// What is signed beside `parts`, by a check that has code of its own.
+    /// What is signed within the computed ones of `parts`.
     pub also_signed: Vec<Field>,
     pub timestamp: Option<Timestamp>,
     pub tolerance: Option<Duration>,
@@ -39,12 +40,19 @@ pub(super) struct Rules {
     pub ack: Option<Arc<Ack>>,
     pub handshake: Option<Arc<Handshake>>,
     pub url: Option<PublicUrl>,
-    /// The name of the parameter that the provider needs, and its value.
-    pub param: Option<(&'static str, Option<Zeroizing<String>>)>,
+    pub param: Option<Param>,
     pub fields: Fields,
     pub quirks: Option<Arc<dyn Quirks>>,
     /// The first mistake in the declaration.
     pub fault: Option<String>,
+}
+
+/// A setting that one provider takes.
+#[derive(Clone)]
+pub(super) struct Param {
+    pub name: &'static str,
+    pub value: Option<Zeroizing<String>>,
+    pub is_required: bool,
 }
 
 type Ack = dyn Fn(&Reading<'_>) -> Reply + Send + Sync;
@@ -127,7 +135,7 @@ impl Rules {
     }
 
     pub fn signs_url(&self) -> bool {
-        self.parts.contains(&Part::Url)
+        self.parts.iter().any(|part| matches!(part, Part::Url(_)))
     }
 
     /// The tolerance, if there is a time to apply it to.
@@ -136,7 +144,7 @@ impl Rules {
     }
 
     pub fn param(&self) -> Option<&str> {
-        self.param.as_ref()?.1.as_ref().map(|value| value.as_str())
+        Some(self.param.as_ref()?.value.as_ref()?)
     }
 
     pub fn error(&self, fault: String) -> ConfigError {
@@ -144,11 +152,14 @@ impl Rules {
     }
 
     pub fn validate(&self) -> Result<(), String> {
-        let signs = |part| self.parts.contains(&part);
+        let signs = |part| self.parts.iter().any(|it| discriminant(it) == discriminant(&part));
         let is_token = self.signatures.iter().all(|it| it.algorithm == Algorithm::Token);
         let time_is_signed = |time: &Timestamp| {
             let in_body = time.field().is_some_and(Field::is_in_body) && signs(Part::Body);
-            let as_field = time.field().is_some_and(|field| signs(Part::Field(field.clone())));
+            let as_field = self
+                .parts
+                .iter()
+                .any(|it| matches!(it, Part::Field(it) if Some(it) == time.field()));
             signs(Part::Timestamp) || in_body || as_field
         };
         let fault = if let Some(fault) = &self.fault {
@@ -165,6 +176,8 @@ impl Rules {
             "nothing from the request is signed: add `{body}` to `signs`"
         } else if self.signs_url() && self.url.is_none() {
             "the URL is signed, so `public_url` has to be set"
+        } else if let Some(Param { name, value: None, is_required: true }) = self.param {
+            return Err(format!("the parameter `{name}` has to be set"));
         } else {
             return Ok(());
         };

@@ -166,13 +166,15 @@ impl Scheme {
     /// `verify_token` for Meta.
     pub fn param(self, name: &str, value: &str) -> Self {
         self.try_edit(|rules| match (&mut rules.param, super::secrets::trim_pasted(value)) {
-            (Some((known, _)), "") if *known == name => Err(format!("`{name}` is empty")),
-            (Some((known, slot)), value) if *known == name => {
-                *slot = Some(value.to_owned().into());
+            (None, _) => Err(format!("there is no parameter {name:?}")),
+            (Some(param), _) if param.name != name => {
+                Err(format!("the parameter is `{}`, not {name:?}", param.name))
+            }
+            (Some(_), "") => Err(format!("`{name}` is empty")),
+            (Some(param), value) => {
+                param.value = Some(value.to_owned().into());
                 Ok(())
             }
-            (Some((known, _)), _) => Err(format!("the parameter is `{known}`, not {name:?}")),
-            (None, _) => Err(format!("there is no parameter {name:?}")),
         })
     }
 

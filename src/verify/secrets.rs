@@ -12,6 +12,11 @@ use zeroize::Zeroizing;
 pub struct Secrets(Vec<Zeroizing<String>>);
 
 impl Secrets {
+    /// No secret, for a provider that can fetch its keys.
+    pub fn none() -> Self {
+        Self::default()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|secret| trim_pasted(secret))
     }

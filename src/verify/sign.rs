@@ -5,13 +5,14 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Uri};
+use serde_json::{Map, Value};
 
 use super::check::Part;
 use super::field::Node;
 use super::key::Key;
 use super::rules::{Rules, Signed};
 use super::timestamp::Place;
-use super::{Field, SignError, json};
+use super::{Field, Reading, SignError, Signature, json};
 
 /// A delivery that has yet to be [signed](super::Verifier::sign).
 ///
@@ -52,6 +53,26 @@ impl Draft {
         Self { uri, ..self }
     }
 
+    /// The same draft with its JSON object changed.
+    pub(super) fn edit_json(
+        &self,
+        change: impl FnOnce(&mut Map<String, Value>) -> Result<(), SignError>,
+    ) -> Result<Self, SignError> {
+        let mut object = serde_json::from_slice(&self.body)
+            .map_err(|error| SignError::Draft(format!("the body is no JSON object: {error}")))?;
+        change(&mut object)?;
+        Ok(Self { body: Value::Object(object).to_string().into(), ..self.clone() })
+    }
+
+    /// The same draft with one more query parameter.
+    pub(super) fn with_query(&self, name: &str, value: &str) -> Result<Self, SignError> {
+        let query = self.uri.query().unwrap_or_default().to_owned();
+        let query = form_urlencoded::Serializer::new(query).append_pair(name, value).finish();
+        let uri = self.uri.to_string();
+        let uri = format!("{}?{query}", uri.split('?').next().unwrap_or_default()).parse();
+        Ok(self.clone().uri(uri.map_err(|_| SignError::Draft("the URI is too long".into()))?))
+    }
+
     pub(super) fn is_form(&self) -> bool {
         !json::is_container(&self.body) && self.body.contains(&b'=')
     }
@@ -71,7 +92,8 @@ impl Rules {
         let stamp =
             self.timestamp.as_ref().and_then(|it| Some((it.field()?, it.write(draft.time))));
         let headers = [
-            self.sent_id.as_ref().zip(Some(id)),
+            self.sent_id.as_ref().zip(Some(id.clone())),
+            self.id.as_ref().zip(Some(id)),
             self.kind.as_ref().zip(draft.kind.clone()),
             stamp,
         ];
@@ -90,14 +112,31 @@ impl Rules {
     }
 
     pub fn sign_declared(&self, keys: &[Key], draft: &Draft) -> Signed {
-        let mut request = self.unsigned(draft)?;
-        let stamp = self.timestamp.as_ref().map(|it| it.write(draft.time)).unwrap_or_default();
-        let reading = self.fields.read((&request).into(), &draft.body);
-        let written = self.with_message(&reading, stamp.as_bytes(), |message| {
+        self.add_signature(keys, self.unsigned(draft)?, draft)
+    }
+
+    /// The first declared signature that `keys` can make, and its text.
+    pub fn write_signature(
+        &self,
+        keys: &[Key],
+        reading: &Reading<'_>,
+        stamp: &str,
+    ) -> Result<(&Signature, String), SignError> {
+        let written = self.with_message(reading, stamp.as_bytes(), |message| {
             self.signatures.iter().find_map(|it| Some((it, it.write(keys, message)?)))
         })?;
-        drop(reading);
-        let (signature, mut entries) = written.ok_or(SignError::Unsupported)?;
+        written.ok_or(SignError::Unsupported)
+    }
+
+    pub fn add_signature(
+        &self,
+        keys: &[Key],
+        mut request: http::Request<Bytes>,
+        draft: &Draft,
+    ) -> Signed {
+        let stamp = self.timestamp.as_ref().map(|it| it.write(draft.time)).unwrap_or_default();
+        let (signature, mut entries) =
+            self.write_signature(keys, &self.fields.read((&request).into(), &draft.body), &stamp)?;
         if let Some(Place::Entry(prefix)) = self.timestamp.as_ref().map(|it| &it.place) {
             entries = format!("{prefix}{stamp}{}{entries}", char::from(signature.separator));
         }

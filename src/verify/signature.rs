@@ -1,5 +1,3 @@
-use std::ops::ControlFlow;
-
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD_INDIFFERENT};
 use smallvec::SmallVec;
@@ -77,7 +75,7 @@ impl Signature {
     pub(super) fn entries(
         &self,
         reading: &Reading<'_>,
-        mut visit: impl FnMut(&[u8]) -> ControlFlow<()>,
+        mut visit: impl FnMut(&[u8]),
     ) -> Result<(), Rejection> {
         let mut split = |line: &[u8]| {
             if self.algorithm == Algorithm::Token {
@@ -87,7 +85,7 @@ impl Signature {
             while let Some(end) = memchr::memchr(self.separator, rest) {
                 // A proxy joins lines with a comma, whatever the list's own separator is.
                 let entry = rest[..end].trim_ascii();
-                visit(entry.strip_suffix(b",").unwrap_or(entry))?;
+                visit(entry.strip_suffix(b",").unwrap_or(entry));
                 rest = &rest[end + 1..];
             }
             visit(rest.trim_ascii())
@@ -96,23 +94,27 @@ impl Signature {
             if let Some(name) = choice.as_header() {
                 let mut lines = reading.request.lines(name).peekable();
                 if lines.peek().is_some() {
-                    let _ = lines.try_for_each(split);
+                    lines.for_each(split);
                     return Ok(());
                 }
             } else if let Some(line) = reading.bytes(choice) {
-                let _ = split(&line);
+                split(&line);
                 return Ok(());
             }
         }
         Err(Rejection::Missing(self.place.to_string()))
     }
 
-    /// Adds `entry` to `candidates` if it is a readable signature, and stops once there are enough.
+    /// Adds `entry` to `candidates` if it is a readable signature and there is room.
     #[inline]
-    pub(super) fn collect(&self, entry: &[u8], candidates: &mut Candidates) -> ControlFlow<()> {
+    pub(super) fn collect(&self, entry: &[u8], candidates: &mut Candidates) {
+        let most = if self.algorithm.is_public() { 4 } else { 32 };
+        if candidates.ends.len() == most {
+            return;
+        }
         let text = entry.strip_prefix(&*self.prefix);
         let Some(text) = text.filter(|text| text.len() <= 2 * LONGEST_SIGNATURE) else {
-            return ControlFlow::Continue(());
+            return;
         };
         let start = candidates.bytes.len();
         candidates.bytes.resize(start + text.len(), 0);
@@ -131,12 +133,6 @@ impl Signature {
         let length = length.filter(|&length| self.algorithm.could_make(&room[..length]));
         candidates.bytes.truncate(start + length.unwrap_or(0));
         candidates.ends.extend(length.map(|length| start + length));
-        let most = if self.algorithm.is_public() { 4 } else { 32 };
-        if candidates.ends.len() < most {
-            ControlFlow::Continue(())
-        } else {
-            ControlFlow::Break(())
-        }
     }
 
     /// The readable signatures of a request, of which there is at least one.

@@ -1,10 +1,14 @@
 //! Standard Webhooks, and the providers that read its secrets in their own way.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use crate::verify::check::Proof;
 use crate::verify::key::Key;
-use crate::verify::rules::{Quirks, Rules};
-use crate::verify::{Algorithm, Encoding, Field, Scheme, SecretFormat, Signature, Timestamp};
+use crate::verify::rules::{Quirks, Rules, Signed};
+use crate::verify::{
+    Algorithm, Draft, Encoding, Field, Reading, Rejection, Scheme, SecretFormat, Signature,
+    Timestamp,
+};
 
 fn header(name: &str) -> Field {
     Field::header(&format!("webhook-{name}")).or(Field::header(&format!("svix-{name}")))
@@ -23,12 +27,9 @@ fn v1(scheme: Scheme) -> Scheme {
         .kind(Field::json("type"))
 }
 
-fn hmac_key(format: SecretFormat, secret: &str) -> Result<Key, String> {
-    Key::new(Algorithm::HmacSha256, &format.decode(secret)?)
-}
-
 fn decoded_key(secret: &str) -> Result<Key, String> {
-    hmac_key(SecretFormat::Base64, secret.strip_prefix("whsec_").unwrap_or(secret))
+    let encoded = secret.strip_prefix("whsec_").unwrap_or(secret);
+    Key::new(Algorithm::HmacSha256, &SecretFormat::Base64.decode(encoded)?)
 }
 
 pub fn standard_webhooks(scheme: Scheme) -> Scheme {
@@ -52,5 +53,87 @@ impl Quirks for Standard {
             }
             _ => decoded_key(secret)?,
         }])
+    }
+}
+
+pub fn openai(scheme: Scheme) -> Scheme {
+    v1(scheme).quirks(OpenAi)
+}
+
+struct OpenAi;
+
+impl Quirks for OpenAi {
+    fn keys(&self, rules: &Rules, secret: &str) -> Result<Vec<Key>, String> {
+        if secret.starts_with("whsec_") {
+            Ok(vec![decoded_key(secret)?])
+        } else {
+            rules.declared_keys(secret)
+        }
+    }
+}
+
+pub fn polar(scheme: Scheme) -> Scheme {
+    v1(scheme).quirks(Polar)
+}
+
+struct Polar;
+
+impl Quirks for Polar {
+    fn keys(&self, rules: &Rules, secret: &str) -> Result<Vec<Key>, String> {
+        let mut keys = rules.declared_keys(secret)?;
+        keys.extend(decoded_key(secret).ok());
+        Ok(keys)
+    }
+}
+
+pub fn gitlab(scheme: Scheme) -> Scheme {
+    let token = Signature::header("X-Gitlab-Token").algorithm(Algorithm::Token);
+    let id = Field::header("webhook-id").or(Field::header("Idempotency-Key"));
+    let kind = Field::header("X-Gitlab-Event");
+    let plain = Scheme::new("gitlab")
+        .signature(token)
+        .id(Field::header("Idempotency-Key"))
+        .kind(kind.clone());
+    v1(scheme).id(id).kind(kind).retry_horizon(Duration::ZERO).quirks(GitLab { plain })
+}
+
+/// Each secret selects its own mode, so that both can be live while a hook moves to signing.
+struct GitLab {
+    plain: Scheme,
+}
+
+fn has(keys: &[Key], algorithm: Algorithm) -> bool {
+    keys.iter().any(|key| key.algorithm == algorithm)
+}
+
+impl Quirks for GitLab {
+    fn keys(&self, _: &Rules, secret: &str) -> Result<Vec<Key>, String> {
+        if secret.starts_with("whsec_") {
+            return Ok(vec![decoded_key(secret)?]);
+        }
+        self.plain.rules().declared_keys(secret)
+    }
+
+    fn check<'k>(
+        &self,
+        rules: &Rules,
+        keys: &'k [Key],
+        reading: &Reading<'_>,
+        now: SystemTime,
+    ) -> Result<Proof<'k>, Rejection> {
+        let plain = || self.plain.rules().check_declared(keys, reading, now);
+        if !has(keys, Algorithm::HmacSha256) {
+            return plain();
+        }
+        match rules.check_declared(keys, reading, now) {
+            Err(Rejection::Missing(_)) if has(keys, Algorithm::Token) => plain(),
+            Err(rejection) if has(keys, Algorithm::Token) => plain().or(Err(rejection)),
+            signed => signed,
+        }
+    }
+
+    fn sign(&self, rules: &Rules, keys: &[Key], draft: &Draft) -> Signed {
+        let mode = if has(keys, Algorithm::HmacSha256) { rules } else { self.plain.rules() };
+        mode.sign_declared(keys, draft)
     }
 }
