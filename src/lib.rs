@@ -26,6 +26,8 @@ mod worker;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 pub use backend::database::Database;
 pub use backend::memory::Memory;
+#[cfg(feature = "postgres")]
+pub use backend::postgres::{self, Postgres};
 #[cfg(feature = "redis")]
 pub use backend::redis::{self, Redis};
 #[cfg(feature = "sqlite")]

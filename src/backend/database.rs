@@ -17,6 +17,9 @@ pub enum Database {
     /// From a file path or a `sqlite:` URL.
     #[cfg(feature = "sqlite")]
     Sqlite(crate::Sqlite),
+    /// From a `postgres://` URL.
+    #[cfg(feature = "postgres")]
+    Postgres(crate::Postgres),
 }
 
 enum Location<'a> {
@@ -34,6 +37,9 @@ impl Database {
         match Location::parse(url)? {
             #[cfg(feature = "sqlite")]
             Location::File(path) => crate::Sqlite::open(path).map(Self::Sqlite),
+            #[cfg(feature = "postgres")]
+            Location::Postgres(url) => crate::Postgres::open(url).await.map(Self::Postgres),
+            #[cfg(not(all(feature = "sqlite", feature = "postgres")))]
             other => Err(other.needs_feature()),
         }
     }
@@ -47,6 +53,11 @@ impl Database {
         match Location::parse(url)? {
             #[cfg(feature = "sqlite")]
             Location::File(path) => crate::Sqlite::open_existing(path).map(Self::Sqlite),
+            #[cfg(feature = "postgres")]
+            Location::Postgres(url) => {
+                crate::Postgres::open_existing(url).await.map(Self::Postgres)
+            }
+            #[cfg(not(all(feature = "sqlite", feature = "postgres")))]
             other => Err(other.needs_feature()),
         }
     }
@@ -55,6 +66,8 @@ impl Database {
         match self {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(store) => store,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(store) => store,
         }
     }
 }
@@ -78,6 +91,7 @@ impl<'a> Location<'a> {
         }
     }
 
+    #[cfg(not(all(feature = "sqlite", feature = "postgres")))]
     fn needs_feature(&self) -> StoreError {
         let feature = match self {
             Self::File(_) => "sqlite",
@@ -122,6 +136,10 @@ impl Sql for Database {
 
     async fn write(&self, statements: Vec<Statement>) -> StoreResult<Rows> {
         self.driver().write(statements).await
+    }
+
+    fn lock_lines(&self, lines: &[String]) -> Option<Statement> {
+        self.driver().lock_lines(lines)
     }
 
     async fn write_erasing(&self, statements: Vec<Statement>) -> StoreResult<Rows> {

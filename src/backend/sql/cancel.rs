@@ -64,6 +64,7 @@ async fn restore(
         "UPDATE oncebox_replays SET restored = restored + (SELECT COUNT(*) {held}) WHERE id = ?1"
     );
     let mut step = vec![upkeep::lock()];
+    step.extend(db.lock_lines(&lines));
     let texts = [withdraw, close, count, format!("DELETE {held}")];
     step.extend(texts.map(|text| statement!(text, id, serials)));
     // An event that had its key's turn leaves it to the first of those behind.

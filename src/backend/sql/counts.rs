@@ -85,8 +85,10 @@ pub(super) async fn activity(
     db: &impl Sql,
     since: SystemTime,
 ) -> StoreResult<Vec<(SystemTime, Activity)>> {
+    // Postgres appends rows within a minute, and folds them later.
     let query = format!(
-        "SELECT minute, {} FROM oncebox_counters WHERE minute >= ?1 GROUP BY minute ORDER BY minute",
+        "SELECT minute - minute % 60000000, {} FROM oncebox_counters
+         WHERE minute >= ?1 AND minute - minute % 60000000 >= ?1 GROUP BY 1 ORDER BY 1",
         sums(&["received", "succeeded", "dead", "unhandled", "rejected"])
     );
     let mut minutes = db.read(statement!(query, since)).await?.map(|row| {

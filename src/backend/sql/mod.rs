@@ -17,7 +17,7 @@ mod retention;
 mod row;
 mod statement;
 pub(super) mod stored;
-mod upkeep;
+pub(super) mod upkeep;
 
 use async_trait::async_trait;
 pub use row::{Cell, Fields, Row, Rows};
@@ -40,6 +40,12 @@ pub trait Sql: Clocked + Send + Sync + 'static {
     /// As [`write`](Self::write), and overwrites what it deletes if the database can be asked to.
     async fn write_erasing(&self, statements: Vec<Statement>) -> StoreResult<Rows> {
         self.write(statements).await
+    }
+
+    /// What a write must run before it changes whose turn it is in these lines, where writes can
+    /// run side by side.
+    fn lock_lines(&self, _lines: &[String]) -> Option<Statement> {
+        None
     }
 }
 

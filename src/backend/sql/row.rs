@@ -54,6 +54,12 @@ impl<'a> Fields<'a> {
         Self { row, column: 0 }
     }
 
+    /// Passes over as many columns as this list has.
+    #[cfg(feature = "postgres")]
+    pub fn skip(&mut self, columns: &str) {
+        self.column += columns.split(',').count();
+    }
+
     pub fn take<T: FromCell<'a>>(&mut self) -> StoreResult<T> {
         self.column += 1;
         self.row.cell(self.column - 1).and_then(T::from_cell).ok_or_else(|| {

@@ -11,7 +11,7 @@ use crate::store::{
 /// Goes first in every write that reopens, closes or removes ended events. On Postgres, the
 /// statements after it then see all that the last such write did: a replay cannot queue an event
 /// whose body is being removed, nor the other way round. No ack or settlement takes it.
-pub(super) fn lock() -> Statement {
+pub fn lock() -> Statement {
     statement!("UPDATE oncebox_upkeep SET pruned_serial = pruned_serial")
 }
 

@@ -1,0 +1,5 @@
+//! Many machines on one PostgreSQL.
+
+mod contracts;
+#[path = "../support/postgres.rs"]
+mod postgres;
