@@ -13,12 +13,13 @@ use tokio::process::{Child, Command};
 
 use crate::http_server::{BOTH, Framework};
 use crate::idempotency_api::{Caller, Shop, is_replay, problem, serve};
-use crate::redis_server;
+use crate::{postgres, redis_server};
 
 const CHILD: &str = "ONCEBOX_TEST_IDEMPOTENCY";
 
-fn shared_stores(dir: &TempDir) -> Vec<String> {
-    vec![dir.path().join("keys.db").display().to_string(), redis_server::url()]
+async fn shared_stores(dir: &TempDir) -> Vec<String> {
+    let file = dir.path().join("keys.db").display().to_string();
+    vec![file, postgres::Scratch::new().await.url, redis_server::url()]
 }
 
 async fn open(url: &str) -> Idempotency {
@@ -76,7 +77,7 @@ async fn fifty_copies(callers: &[Caller]) {
 #[tokio::test]
 async fn fifty_copies_run_once_on_every_store() {
     let dir = TempDir::new().unwrap();
-    for url in shared_stores(&dir).iter().map(String::as_str).chain(["memory"]) {
+    for url in shared_stores(&dir).await.iter().map(String::as_str).chain(["memory"]) {
         for framework in BOTH {
             println!("{framework:?} on {url}");
             let server = serve(framework, open(url).await, &Arc::default());
@@ -96,7 +97,7 @@ async fn fifty_copies_run_once_across_two_processes() {
         return;
     }
     let dir = TempDir::new().unwrap();
-    for url in shared_stores(&dir) {
+    for url in shared_stores(&dir).await {
         println!("on {url}");
         let start = |framework| {
             child(
@@ -139,6 +140,6 @@ async fn a_request_whose_process_was_killed_does_not_run_again() {
         assert!(is_replay(&alice.pay("k", "hold").await));
     };
     let cases =
-        shared_stores(&dir).into_iter().flat_map(|url| BOTH.map(|it| case(it, url.clone())));
+        shared_stores(&dir).await.into_iter().flat_map(|url| BOTH.map(|it| case(it, url.clone())));
     join_all(cases).await;
 }

@@ -10,6 +10,8 @@
 
 #[path = "../support/http.rs"]
 mod http_server;
+#[path = "../support/postgres.rs"]
+mod postgres;
 #[path = "../support/redis.rs"]
 mod redis_server;
 
