@@ -1,5 +1,6 @@
 //! What a host writes to put a queue behind a webhook URL.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 
 use axum::Router;
@@ -13,12 +14,12 @@ use crate::{Contestant, Message, PATH, Result, SECRET};
 static KEY: LazyLock<Secret> = LazyLock::new(|| Secret::new(SECRET));
 
 /// Verifies a delivery, reads its id, and answers once the queue has stored it.
-pub fn app<C: Contestant>(queue: &Arc<C>) -> Router {
+pub async fn serve<C: Contestant>(queue: &Arc<C>) -> Result<SocketAddr> {
     let handler = async |State(queue): State<Arc<C>>, request| {
         let stored = receive(&*queue, request).await;
         stored.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
     };
-    Router::new().route(PATH, post(handler)).with_state(queue.clone())
+    crate::serve(Router::new().route(PATH, post(handler)).with_state(queue.clone())).await
 }
 
 async fn receive(queue: &impl Contestant, request: Request) -> Result<()> {

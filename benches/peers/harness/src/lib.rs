@@ -12,6 +12,7 @@ mod sender;
 mod store;
 pub mod workloads;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 pub use anyhow::Result;
@@ -19,7 +20,7 @@ pub use load::{Load, Probe, closed_loop};
 pub use message::{Message, Messages};
 pub use report::{Latencies, Report};
 pub use sender::{PATH, SECRET, Sender, serve, stripe_signature};
-pub use store::{Engine, Store};
+pub use store::{Engine, Store, ensure_disk_space};
 
 /// A durable queue under test.
 pub trait Contestant: Send + Sync + 'static {
@@ -37,6 +38,11 @@ pub trait Contestant: Send + Sync + 'static {
     /// Runs workers for good. Their handler only calls [`Probe::handled`].
     fn work(&self, probe: Probe) -> impl Future<Output = Result<()>>;
 
+    /// How many events `calls` calls have stored, where that is not one each.
+    fn stored(&self, calls: u64) -> u64 {
+        calls
+    }
+
     /// How many events the database does not yet hold as finished.
     fn unfinished(&self) -> impl Future<Output = Result<u64>>;
 }
@@ -45,16 +51,16 @@ pub trait Contestant: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Options {
     /// Callers, each of which waits for its answer before it sends again
-    #[arg(long, default_value_t = 64)]
+    #[arg(long, global = true, default_value_t = 64)]
     pub senders: usize,
     /// How long they send
-    #[arg(long, default_value_t = 3.0)]
+    #[arg(long, global = true, default_value_t = 3.0)]
     pub seconds: f64,
     /// Events to drain
-    #[arg(long, default_value_t = 100_000)]
+    #[arg(long, global = true, default_value_t = 100_000)]
     pub backlog: u64,
     /// The size of each body
-    #[arg(long, default_value_t = 2048)]
+    #[arg(long, global = true, default_value_t = 2048)]
     pub body_bytes: usize,
 }
 
@@ -74,11 +80,11 @@ pub enum Workload {
 }
 
 impl Workload {
-    /// Makes the measurement. `app` receives deliveries at [`PATH`].
+    /// Makes the measurement. `server` starts a server that receives deliveries at [`PATH`].
     pub async fn run(
         self,
         contestant: &Arc<impl Contestant>,
-        app: axum::Router,
+        server: impl Future<Output = Result<SocketAddr>>,
         store: &Store,
         options: Options,
     ) -> Result<Report> {
@@ -86,7 +92,7 @@ impl Workload {
             Self::Ingest => workloads::ingest(contestant, options).await,
             Self::Drain => workloads::drain(contestant, store, options).await,
             Self::Mixed => workloads::mixed(contestant, options).await,
-            Self::Http => workloads::http(contestant, serve(app).await?, options).await,
+            Self::Http => workloads::http(contestant, server.await?, options).await,
             Self::Pickup => workloads::pickup(contestant, options).await,
         }
     }

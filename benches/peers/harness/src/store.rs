@@ -28,9 +28,7 @@ enum Place {
 impl Store {
     pub fn create(engine: Engine) -> Result<Self> {
         if engine == Engine::Sqlite {
-            // Not /tmp, which is often in memory.
-            let parent = env::var("BENCH_DIR").unwrap_or("/var/tmp".into());
-            let directory = TempDir::with_prefix_in("oncebox-bench.", parent)?;
+            let directory = TempDir::with_prefix_in("oncebox-bench.", disk())?;
             let url = directory.path().join("queue.db").display().to_string();
             return Ok(Self { url, place: Place::Directory { _deleted_on_drop: directory } });
         }
@@ -55,6 +53,20 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// Not /tmp, which is often in memory.
+fn disk() -> String {
+    env::var("BENCH_DIR").unwrap_or("/var/tmp".into())
+}
+
+/// Ends a long run before it can fill the disk.
+pub fn ensure_disk_space() -> Result<()> {
+    const SPARE_KIB: u64 = 5 << 20;
+    let table = String::from_utf8(Command::new("df").args(["-Pk", &disk()]).output()?.stdout)?;
+    let free = table.lines().nth(1).and_then(|row| row.split_whitespace().nth(3));
+    ensure!(free.context("df")?.parse::<u64>()? > SPARE_KIB, "under 5 GiB is left on {}", disk());
+    Ok(())
 }
 
 impl Drop for Store {

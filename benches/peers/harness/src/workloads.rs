@@ -19,8 +19,8 @@ const START_UP: Duration = Duration::from_millis(500);
 
 pub async fn ingest(contestant: &Arc<impl Contestant>, options: Options) -> Result<Report> {
     let load = send(contestant, options).await?;
-    let stored = contestant.unfinished().await?;
-    ensure!(stored == load.calls, "{} events were acked, but {stored} are stored", load.calls);
+    let (acked, stored) = (contestant.stored(load.calls), contestant.unfinished().await?);
+    ensure!(stored == acked, "{acked} events were acked, but {stored} are stored");
     Ok(load.report())
 }
 
@@ -31,7 +31,7 @@ pub async fn drain(
 ) -> Result<Report> {
     fill(contestant, options).await?;
     store.rest()?;
-    work_off(&**contestant, options.backlog).await
+    work_off(&**contestant, contestant.stored(options.backlog)).await
 }
 
 pub async fn mixed(contestant: &Arc<impl Contestant>, options: Options) -> Result<Report> {
@@ -151,8 +151,8 @@ pub async fn handled_under(
         sleep(START_UP).await;
         let load = load.await?;
         // Workers go on while the database is asked, so its answer alone could flatter them.
-        let handled = probe.count();
-        let finished = handled.min(load.calls.saturating_sub(contestant.unfinished().await?));
+        let (handled, stored) = (probe.count(), contestant.stored(load.calls));
+        let finished = handled.min(stored.saturating_sub(contestant.unfinished().await?));
         let report = Report::rate(finished, load.took).with_latencies(&load.latencies);
         Ok(report.with("acked", load.report().get("rate")))
     })
