@@ -48,6 +48,10 @@ pub use worker::{
 #[doc = include_str!("../docs/rate-limits.md")]
 struct RateLimitsPage;
 
+#[cfg(all(doctest, feature = "postgres"))]
+#[doc = include_str!("../docs/postgres.md")]
+struct PostgresPage;
+
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/redis.md")]
 struct RedisPage;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use sqlx::Row;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-use super::lane::{Lane, Purpose, is_about_the_statement, within};
+use super::lane::{Lane, Purpose, is_about_the_statement};
+use super::link::within;
 use super::statements::{Query, each};
 use super::upkeep::Upkeep;
 use super::wake::Waker;

@@ -10,15 +10,15 @@ use futures_util::future::BoxFuture;
 use sqlx::postgres::PgRow;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
-use super::link::{DURABLE, Link, Server, Setting};
+use super::link::{DURABLE, Link, Server, Setting, within};
 use super::statements::Query;
 
 /// Firewalls forget a silent connection after as little as four minutes, and tell neither end.
 const MAX_IDLE: Duration = Duration::from_mins(3);
 /// A connection unused for this long is tested first, since the server may have restarted.
 const TEST_AFTER: Duration = Duration::from_secs(1);
+const TEST_TIME: Duration = Duration::from_secs(2);
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Purpose {
         }
     }
 
-    /// How long a call may take once it has a connection, and may wait for one.
+    /// How long each statement may take, and a call may wait for a connection.
     pub fn time_limit(self) -> Duration {
         Duration::from_secs(if self == Self::Reads { 30 } else { 5 })
     }
@@ -118,7 +118,7 @@ impl Lane {
     ) -> sqlx::Result<T> {
         let result = async {
             let mut link = within(CONNECT_TIME, self.link()).await?;
-            let value = within(self.purpose.time_limit(), work(&mut link)).await?;
+            let value = work(&mut link).await?;
             self.idle().push((link, Instant::now()));
             Ok(value)
         };
@@ -138,24 +138,17 @@ impl Lane {
         if let Some((mut link, since)) = latest {
             // An ack is not kept waiting for a test: it is sent again if need be.
             let trusted = self.purpose == Purpose::Acks || since.elapsed() < TEST_AFTER;
-            if trusted || link.ping().await.is_ok() {
+            if trusted || within(TEST_TIME, link.ping()).await.is_ok() {
                 return Ok(link);
             }
+            self.idle().clear();
         }
-        Link::open(&self.server, &self.purpose.settings()).await
+        Link::open(&self.server, &self.purpose.settings(), self.purpose.time_limit()).await
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<(Link, Instant)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-pub(super) async fn within<T>(
-    limit: Duration,
-    call: impl Future<Output = sqlx::Result<T>>,
-) -> sqlx::Result<T> {
-    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {limit:?}"));
-    timeout(limit, call).await.map_err(|_| late())?
 }
 
 /// Whether the server refused what was asked, as opposed to being down, full or slow.

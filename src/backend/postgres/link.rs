@@ -1,10 +1,13 @@
 //! One of the store's own connections, which works whether or not a pooler is in the way.
 
+use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, PgConnection, PgPool, Row};
 use tokio::runtime::Handle;
+use tokio::time::timeout;
 
 use super::statements::Query;
 
@@ -55,10 +58,16 @@ pub(super) struct Link {
     db: PgConnection,
     /// Behind a pooler nothing lasts from one transaction to the next, so each starts with this.
     preamble: Option<Arc<str>>,
+    /// For each statement, so that a long write fails only if it stops moving.
+    limit: Duration,
 }
 
 impl Link {
-    pub async fn open(server: &Server, settings: &[Setting]) -> sqlx::Result<Self> {
+    pub async fn open(
+        server: &Server,
+        settings: &[Setting],
+        limit: Duration,
+    ) -> sqlx::Result<Self> {
         let mut db = server.options().connect().await?;
         // A pooler's sessions start without the client's name, which it sets afterwards.
         let own_session = "SELECT source = 'client' AND reset_val = 'oncebox'
@@ -69,9 +78,9 @@ impl Link {
         let set = format!("SELECT {}", set.join(", "));
         if direct {
             db.execute(AssertSqlSafe(set)).await?;
-            return Ok(Self { db, preamble: None });
+            return Ok(Self { db, preamble: None, limit });
         }
-        Ok(Self { db, preamble: Some(format!("{BEGIN}; {set}").into()) })
+        Ok(Self { db, preamble: Some(format!("{BEGIN}; {set}").into()), limit })
     }
 
     pub fn is_direct(&self) -> bool {
@@ -85,24 +94,32 @@ impl Link {
         let explicit = !direct || queries.len() > 1;
         if explicit {
             let begin = self.preamble.clone().unwrap_or_else(|| BEGIN.into());
-            self.db.execute(AssertSqlSafe(begin)).await?;
+            self.run_bare(begin).await?;
         }
         let mut rows = Vec::new();
         for query in queries {
-            rows = query.persistent(direct).fetch_all(&mut self.db).await?;
+            rows = within(self.limit, query.persistent(direct).fetch_all(&mut self.db)).await?;
         }
         if explicit {
-            self.db.execute("COMMIT").await?;
+            self.run_bare("COMMIT".into()).await?;
         }
         Ok(rows)
     }
 
-    /// Runs a command that no transaction may contain.
-    pub async fn run_bare(&mut self, command: String) -> sqlx::Result<()> {
-        self.db.execute(AssertSqlSafe(command)).await.map(drop)
+    /// Runs a command with no transaction around it.
+    pub async fn run_bare(&mut self, command: Arc<str>) -> sqlx::Result<()> {
+        within(self.limit, self.db.execute(AssertSqlSafe(command))).await.map(drop)
     }
 
     pub async fn ping(&mut self) -> sqlx::Result<()> {
         self.db.ping().await
     }
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {limit:?}"));
+    timeout(limit, call).await.map_err(|_| late())?
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, Executor, PgConnection, PgTransaction};
 
-use super::lane::{Purpose, within};
-use super::link::{BEGIN, DURABLE};
+use super::lane::Purpose;
+use super::link::{BEGIN, DURABLE, within};
 use super::{Postgres, statements};
 use crate::backend::sql::{Rows, Statement, guards};
 use crate::once::{Context, Effect, Step};

@@ -16,7 +16,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// The pause is at least this many times as long as the work before it.
 const REST: u32 = 20;
 /// Counters are folded after this many batches, or this long after any.
-const FOLD_BATCHES: usize = 5000;
+const FOLD_BATCHES: usize = 1000;
 const FOLD_INTERVAL: Duration = Duration::from_mins(1);
 /// Every claim steps over the index entries of settled events until they are vacuumed, and
 /// autovacuum comes by once a minute at best.
@@ -94,6 +94,6 @@ async fn vacuum(lane: &Arc<Lane>) -> sqlx::Result<()> {
         SELECT format('VACUUM (SKIP_LOCKED, PARALLEL 0) %s.%I', relnamespace::REGNAMESPACE, relname)
         FROM pg_class WHERE oid = 'oncebox_pending'::REGCLASS AND pg_has_role(relowner, 'USAGE')";
     let Some(row) = lane.run(vec![sqlx::query(command)]).await?.pop() else { return Ok(()) };
-    let command = row.try_get(0)?;
+    let command = row.try_get::<&str, _>(0)?.into();
     lane.with(|link| Box::pin(link.run_bare(command))).await
 }

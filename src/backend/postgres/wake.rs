@@ -8,8 +8,8 @@ use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use super::lane::{Lane, Purpose, within};
-use super::link::Server;
+use super::lane::{Lane, Purpose};
+use super::link::{Server, within};
 
 const CHANNEL: &str = "oncebox";
 /// The least time between this process's notifications. The first after a lull is not delayed.
