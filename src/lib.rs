@@ -52,6 +52,14 @@ struct RateLimitsPage;
 #[doc = include_str!("../docs/postgres.md")]
 struct PostgresPage;
 
+#[cfg(all(doctest, feature = "actix", feature = "admin", feature = "axum"))]
+#[doc = include_str!("../docs/operations.md")]
+struct OperationsPage;
+
+#[cfg(all(doctest, unix, feature = "axum"))]
+#[doc = include_str!("../docs/production.md")]
+struct ProductionPage;
+
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/redis.md")]
 struct RedisPage;

@@ -15,7 +15,7 @@ use crate::verify::Reply;
 
 const ROWS: usize = 50;
 /// A preview counts this many at first, so that it is quick whatever the store holds.
-const QUICK_COUNT: usize = 25_000;
+const QUICK_COUNT: usize = 10_000;
 
 type Page = Result<Reply, Fault>;
 

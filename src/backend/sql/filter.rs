@@ -20,11 +20,13 @@ pub(super) const HAS_BODY: &str =
 pub(super) fn select(columns: &str, filter: &Filter) -> Statement {
     let Filter { source, tenant, kind, ids, serials, status, cause, since, until, before } = filter;
     let mut query = super::statement!(format!("SELECT {columns} {EVENTS} WHERE 1 = 1"));
+    // The queue has these two columns itself, which spares a look-up for each row of a backlog.
+    let owner = if status.is_some_and(|status| !status.has_ended()) { "p" } else { "e" };
     if let Some(source) = source {
-        query.push_with(" AND e.source = ?", source);
+        query.push_with(&format!(" AND {owner}.source = ?"), source);
     }
     if tenant.is_some() {
-        query.push_with(" AND e.tenant = ?", stored::tenant(tenant.as_ref()));
+        query.push_with(&format!(" AND {owner}.tenant = ?"), stored::tenant(tenant.as_ref()));
     }
     match kind {
         Some(Some(kind)) => query.push_with(" AND e.kind = ?", kind),
@@ -41,6 +43,8 @@ pub(super) fn select(columns: &str, filter: &Filter) -> Statement {
     match status {
         Some(Status::Waiting) => query.push(" AND p.state <> 'leased'"),
         Some(Status::Running) => query.push(" AND p.state = 'leased'"),
+        // Most events match, so a planner must not start from the attempts and then sort them all.
+        Some(Status::Succeeded) => query.push(" AND COALESCE(a.status, '') = 'succeeded'"),
         Some(ended) => query.push(&format!(" AND a.status = '{ended}'")),
         None => &mut query,
     };

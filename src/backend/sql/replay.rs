@@ -110,7 +110,8 @@ impl Unfinished {
     async fn select(&self, db: &impl Sql) -> StoreResult<bool> {
         let serial = filter::serial(&self.replay.filter);
         let mut query = filter::select("e.serial", &self.replay.filter);
-        query.push_with(&format!(" AND a.status IS NOT NULL AND {serial} > ?"), self.cursor);
+        query.push(" AND COALESCE(a.status, '') <> ''");
+        query.push_with(&format!(" AND {serial} > ?"), self.cursor);
         query.push_with(&format!(" AND {serial} <= ?"), self.last_serial);
         query.push_with(&format!(" ORDER BY {serial} LIMIT ?"), STEP);
         let serials: Vec<Serial> = db.read(query).await?.map(|row| row.take())?;

@@ -9,7 +9,8 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use crate::backend::sql::{SCHEMA_VERSION, check_readable};
 use crate::store::{StoreError, StoreResult};
 
-const MIGRATIONS: [&str; SCHEMA_VERSION as usize] = [include_str!("schema_1.sql")];
+/// The SQL that [`Sqlite::open`](super::Sqlite::open) runs, for a host that runs its own migrations.
+pub const MIGRATIONS: &[&str; SCHEMA_VERSION as usize] = &[include_str!("schema_1.sql")];
 
 /// Earlier releases can lose commits when a WAL is reset.
 const OLDEST_SQLITE: i32 = 3_051_003;

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use connection::MIGRATIONS;
 /// The driver, in the version that [`Transaction`] uses.
 pub use rusqlite;
 use tokio::sync::watch;

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod hints;
+mod operate;
 mod providers;
 mod send;
 mod verify;
@@ -12,12 +13,14 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use oncebox::BoxError;
 
-/// Debug a webhook integration.
+/// Debug a webhook integration, and operate its inbox.
 #[derive(Parser)]
 #[command(name = "oncebox", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    options: operate::Options,
 }
 
 #[derive(Subcommand)]
@@ -28,6 +31,8 @@ enum Command {
     Send(send::Args),
     /// List the known providers
     Providers,
+    #[command(flatten)]
+    Operate(Box<operate::Command>),
 }
 
 /// The exit status that clap gives to bad arguments.
@@ -35,10 +40,12 @@ const MISUSE: u8 = 2;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let ended = match Cli::parse().command {
+    let Cli { command, options } = Cli::parse();
+    let ended = match command {
         Command::Verify(args) => verify::run(args).await,
         Command::Send(args) => send::run(args).await,
         Command::Providers => providers::run(),
+        Command::Operate(command) => operate::run(*command, options).await,
     };
     ended.unwrap_or_else(|error| {
         report(&*error);
