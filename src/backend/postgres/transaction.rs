@@ -4,7 +4,9 @@ use std::ops::{Deref, DerefMut};
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, PgTransaction};
+use sqlx::pool::PoolConnection;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgTransaction};
+use tokio::time::timeout;
 
 use super::lane::Purpose;
 use super::link::{BEGIN, DURABLE, within};
@@ -23,12 +25,12 @@ const IDLE_LEASES: u32 = 30;
 /// The connection inside a [named transaction](Postgres::transaction). As with sqlx's own, queries
 /// run on `&mut **tx`.
 #[derive(Debug)]
-pub struct Transaction {
-    tx: PgTransaction<'static>,
+pub struct Transaction<'c> {
+    tx: PgTransaction<'c>,
     run: Run,
 }
 
-impl Transaction {
+impl<'c> Transaction<'c> {
     /// What this transaction returned before a replay asked to redo it, so that it can undo that.
     ///
     /// # Errors
@@ -39,12 +41,12 @@ impl Transaction {
     }
 
     /// The same transaction, for a function that asks for sqlx's type.
-    pub fn as_sqlx(&mut self) -> &mut PgTransaction<'static> {
+    pub fn as_sqlx(&mut self) -> &mut PgTransaction<'c> {
         &mut self.tx
     }
 }
 
-impl Deref for Transaction {
+impl Deref for Transaction<'_> {
     type Target = PgConnection;
 
     fn deref(&self) -> &PgConnection {
@@ -52,7 +54,7 @@ impl Deref for Transaction {
     }
 }
 
-impl DerefMut for Transaction {
+impl DerefMut for Transaction<'_> {
     fn deref_mut(&mut self) -> &mut PgConnection {
         &mut self.tx
     }
@@ -88,7 +90,7 @@ impl Postgres {
         &self,
         ctx: &Context,
         step: impl Into<Step>,
-        work: impl AsyncFnOnce(&mut Transaction) -> Result<T, E>,
+        work: impl AsyncFnOnce(&mut Transaction<'_>) -> Result<T, E>,
     ) -> Result<T, Error>
     where
         T: Serialize + DeserializeOwned,
@@ -97,7 +99,8 @@ impl Postgres {
         let step = step.into();
         let guard = ctx.guard(&step)?;
         let guarded = Guarded { store: self, guard: &guard, lease: ctx.job().map(|job| job.lease) };
-        let mut tx = guarded.begin().await?;
+        let mut loan = Loan(self.pool().acquire().await.map_err(|error| guarded.failed(error))?);
+        let mut tx = guarded.begin(&mut loan.0).await?;
         let standing = guarded.acquire(&mut tx).await.map_err(|error| guard.store_failed(error))?;
         let outcome = match guard.admit(standing) {
             Break(answer) => {
@@ -117,6 +120,19 @@ impl Postgres {
     }
 }
 
+/// A connection from the pool. sqlx tests one that comes back, and waits for the answer without
+/// limit, so connections that have gone silent would keep their places until the pool had none.
+struct Loan(PoolConnection<sqlx::Postgres>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // Dropping this future closes the connection and frees its place.
+        let give_back = self.0.return_to_pool();
+        let in_time = async { timeout(Purpose::Writes.time_limit(), give_back).await };
+        crate::runtime::multi_threaded().spawn(in_time);
+    }
+}
+
 struct Guarded<'a> {
     store: &'a Postgres,
     guard: &'a Effect,
@@ -124,7 +140,7 @@ struct Guarded<'a> {
 }
 
 impl Guarded<'_> {
-    async fn begin(&self) -> Result<PgTransaction<'static>, Error> {
+    async fn begin<'c>(&self, db: &'c mut PgConnection) -> Result<PgTransaction<'c>, Error> {
         // Behind a host's broker there is no lease to run out, so idleness is the only sign.
         let idle = self.guard.claim.lease.saturating_mul(self.lease.map_or(1, |_| IDLE_LEASES));
         let begin = format!(
@@ -133,7 +149,7 @@ impl Guarded<'_> {
             idle.as_millis().min(i32::MAX as u128),
             self.fence(false),
         );
-        self.store.pool().begin_with(AssertSqlSafe(begin)).await.map_err(|error| self.failed(error))
+        db.begin_with(AssertSqlSafe(begin)).await.map_err(|error| self.failed(error))
     }
 
     /// Waits for any other transaction that has the same key.
@@ -145,7 +161,7 @@ impl Guarded<'_> {
         }
     }
 
-    async fn commit(&self, mut tx: Transaction, outcome: Bytes) -> Result<(), Error> {
+    async fn commit(&self, mut tx: Transaction<'_>, outcome: Bytes) -> Result<(), Error> {
         let complete = guards::complete(&self.guard.claim, &tx.run, outcome);
         let completed = within(Purpose::Writes.time_limit(), self.run(&mut tx, complete)).await;
         if completed.map_err(|error| self.failed(error))?.is_empty() {
