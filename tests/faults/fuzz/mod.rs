@@ -1,0 +1,136 @@
+//! Mutated input for each parser in the crate. None may panic, and each is held to a property.
+
+mod mutate;
+mod requests;
+#[allow(dead_code, reason = "the verifiers' own tests use the rest")]
+#[path = "../../verify/support.rs"]
+mod vectors;
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue};
+use http_body_util::BodyExt;
+use mutate::Fuzzer;
+use oncebox::idempotency::Idempotency;
+use oncebox::operate::parse_time;
+use oncebox::outbound::{
+    Api, Client, Deadline, Outcome, Request, Response, Transport, TransportResponse,
+};
+use oncebox::{Failure, Headers, Label, Memory, providers};
+
+#[test]
+fn retry_after_is_never_more_than_a_century() {
+    let seeds = ["120", "0.5", "Sun, 06 Nov 2094 08:49:37 GMT", "Sun Nov  6 08:49:37 1994"];
+    for input in Fuzzer::inputs(&seeds, 10_000) {
+        let response = http::Response::builder().header("retry-after", input.header());
+        let wait = Response::from(response.body("").unwrap()).retry_after();
+        assert!(wait <= Some(Duration::from_hours(100 * 366 * 24)));
+        if let Some(seconds) = input.text().parse::<u16>().ok().filter(|_| input.0[0] != b'+') {
+            assert_eq!(wait, Some(Duration::from_secs(seconds.into())));
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_idempotency_key_is_refused_or_makes_its_repeat_a_replay() {
+    let seeds = ["8e03978e-40d5-43e8", r#""a \"quoted\" \\ key""#];
+    for input in Fuzzer::inputs(&seeds, 1000) {
+        let guard = Idempotency::new(Memory::new());
+        let send = async || {
+            let request = http::Request::post("/").header("idempotency-key", input.header());
+            let echo = async |request: http::Request<Bytes>| {
+                let key = &request.headers()["idempotency-key"];
+                http::Response::builder().header("echo", key).body(String::new())
+            };
+            guard.handle("alice", request.body(String::new()).unwrap(), echo).await.unwrap()
+        };
+        let (first, repeat) = (send().await, send().await);
+        assert_eq!(first.status(), repeat.status());
+        if first.status() != 400 {
+            assert_eq!(repeat.headers()["idempotent-replayed"], "true");
+            assert_eq!(repeat.headers()["echo"], input.header());
+        }
+    }
+}
+
+#[test]
+fn stored_headers_and_labels_read_back_as_they_were() {
+    for input in Fuzzer::inputs(&["a:b\ncontent-type: text/plain; q=\"é\"\n"], 5000) {
+        let sent = [("first", input.header()), ("last", HeaderValue::from_static("1"))];
+        let map: HeaderMap = sent.iter().map(|(n, v)| (n.parse().unwrap(), v.clone())).collect();
+        let stored = Headers::from_bytes(map.iter().collect::<Headers>().as_bytes().clone());
+        assert!(stored.iter().eq(sent.iter().map(|(name, value)| (*name, value.as_bytes()))));
+
+        let damaged = Headers::from_bytes(input.0.clone());
+        assert!(damaged.iter().all(|(name, value)| !name.contains(':') && !value.contains(&b'\n')));
+
+        let label = Label::new(&input.0);
+        assert!(label.len() <= 255 && !label.contains(char::is_control));
+        assert_eq!(Label::new(&label), label);
+    }
+}
+
+#[test]
+fn a_typed_time_is_read_or_refused_by_name() {
+    let seeds = [
+        "6h",
+        "2 days 5m ago",
+        "P1Y2M",
+        "14:30:59",
+        "2027-01-02",
+        "2027/01/02 14:30 UTC",
+        "2027-01-02T14:30:00.5+01:00[Europe/Paris]",
+        "Sat, 02 Jan 2027 08:00:00 GMT",
+        "1798876800000",
+    ];
+    let now = UNIX_EPOCH + Duration::from_secs(1_800_000_000);
+    for input in Fuzzer::inputs(&seeds, 10_000) {
+        let read = |text: &str| parse_time(text, now, Some("UTC"));
+        let time = read(&input.text());
+        assert_eq!(time.clone().ok(), read(&format!(" {}\r\n", input.text())).ok());
+        if let Err(error) = time {
+            assert!(!error.to_string().contains(char::is_control), "{error:?}");
+        }
+    }
+}
+
+#[test]
+fn a_public_url_is_refused_or_can_be_signed_for() {
+    let seeds = ["https://user@example.com:443/hooks/a%20b?x=1&y=2", "http://[::1]:8080"];
+    for input in Fuzzer::inputs(&seeds, 1000) {
+        for provider in ["hubspot", "square", "twilio"] {
+            let scheme = providers::scheme(provider).unwrap().public_url(&input.text());
+            let Ok(verifier) = scheme.with_secrets("secret") else { continue };
+            let request = oncebox::verify::Verifier::sign(&verifier, &vectors::draft("a=1"));
+            vectors::verify(&verifier, &request.unwrap()).unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_outbound_url_is_refused_or_sent_without_its_secret_being_told() {
+    for input in Fuzzer::inputs(&["https://example.com:8443/v1/charges/a%20b"], 1000) {
+        let client = Client::with_transport(Memory::new(), Api::new("bank"), Refuses);
+        let request = Request::post(input.text()).query(&[("api_key", "sk_hunter2")]);
+        let Outcome::Failed(error) = client.write("charge", request).await else { panic!() };
+        let told = Failure::from(error).to_string();
+        assert!(!told.contains("sk_hunter2") && !told.contains(char::is_control), "{told:?}");
+    }
+}
+
+/// Answers 400, quoting the URL, and opens no socket.
+struct Refuses;
+
+#[async_trait]
+impl Transport for Refuses {
+    async fn send(
+        &self,
+        request: http::Request<Bytes>,
+        _: &Deadline,
+    ) -> Result<TransportResponse, Failure> {
+        let body = request.uri().to_string().map_err(Into::into).boxed_unsync();
+        Ok(http::Response::builder().status(400).body(body)?)
+    }
+}
