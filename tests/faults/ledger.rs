@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use crate::rig::{Backend, Fault, PATIENCE, Rig, sender};
 
+on_each_database!(a_hundred_copies_at_once_in_two_processes_make_one_event, torture);
+
 #[tokio::test]
 async fn sigkill_loses_no_acked_event_and_repeats_no_transaction() {
     let mut rig = Rig::start(Backend::Sqlite, 1).await;
@@ -15,9 +17,8 @@ async fn sigkill_loses_no_acked_event_and_repeats_no_transaction() {
     assert!(rig.audit().await.failed_deliveries > 0, "no kill met a delivery");
 }
 
-#[tokio::test]
-async fn a_hundred_copies_at_once_in_two_processes_make_one_event() {
-    let rig = Rig::start(Backend::Sqlite, 2).await;
+async fn a_hundred_copies_at_once_in_two_processes_make_one_event(backend: Backend) {
+    let rig = Rig::start(backend, 2).await;
     let payment = rig.sender.issue(None, None);
     futures_util::future::join_all((0..100).map(|_| rig.sender.deliver(payment))).await;
     assert_eq!(rig.audit().await.acked_deliveries, 100);
@@ -65,7 +66,11 @@ async fn torture(backend: Backend) {
     assert!(figures.aborts > 0 && figures.failed_deliveries > 0);
 }
 
-#[tokio::test]
-async fn torture_on_sqlite() {
-    torture(Backend::Sqlite).await;
+#[tokio::test(flavor = "multi_thread")]
+async fn work_resumes_after_the_connections_to_postgres_go_silent() {
+    let mut rig = Rig::start(Backend::Postgres, 1).await;
+    rig.load(16).await;
+    rig.inflict(Fault::ForgetConnections).await;
+    rig.expect_work().await;
+    assert!(rig.audit().await.failed_deliveries > 0);
 }

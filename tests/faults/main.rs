@@ -11,6 +11,11 @@ macro_rules! on_each_database {
             async fn sqlite() {
                 super::$test(crate::rig::Backend::Sqlite).await;
             }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn postgres() {
+                super::$test(crate::rig::Backend::Postgres).await;
+            }
         }
     )*};
 }
@@ -20,6 +25,13 @@ mod bystanders;
 mod cancellation;
 mod fence;
 mod fixtures;
+mod flushes;
+mod fuzz;
 mod ledger;
 mod model;
 mod rig;
+
+/// `ONCEBOX_TEST_SCALE=100` makes the fuzzers and the model go on a hundred times as long.
+fn scaled(count: usize) -> usize {
+    count * std::env::var("ONCEBOX_TEST_SCALE").map_or(1, |factor| factor.trim().parse().unwrap())
+}

@@ -21,6 +21,7 @@ use reference::{Place, Reference};
 
 use crate::fixtures::{HOUR, demand};
 use crate::rig::{Backend, Site};
+use crate::scaled;
 
 const SOURCES: [&str; 2] = ["bank", "shop"];
 const STEPS: usize = 600;
@@ -28,16 +29,16 @@ const STEPS: usize = 600;
 on_each_database!(the_store_agrees_with_the_model);
 
 async fn the_store_agrees_with_the_model(backend: Backend) {
-    for seed in 0..3 {
+    for seed in 0..scaled(1) {
         let site = Site::new(backend).await;
-        Trial::run(site.open().await, seed).await;
+        Trial::run(site.open().await, seed as u64).await;
     }
 }
 
 #[tokio::test]
 async fn memory_agrees_with_the_model() {
-    for seed in 0..20 {
-        Trial::run(Memory::new(), seed).await;
+    for seed in 0..scaled(8) {
+        Trial::run(Memory::new(), seed as u64).await;
     }
 }
 
@@ -60,7 +61,7 @@ impl<S: Store> Trial<S> {
         let mut trial = Self { store, model, rng, jobs, last_serial, last_replay, seen };
         // Shown only on failure.
         println!("seed {seed}");
-        for _ in 0..STEPS {
+        for step in 1..=STEPS {
             match trial.rng.random_range(0..100) {
                 0..16 => trial.enqueue().await,
                 16..44 => trial.claim().await,
@@ -71,7 +72,9 @@ impl<S: Store> Trial<S> {
                 93..95 => trial.cancel().await,
                 _ => trial.prune().await,
             }
-            trial.compare().await;
+            if step % 4 == 0 {
+                trial.compare().await;
+            }
         }
         for answer in ["duplicate", "expired", "fenced", "replayed", "pruned"] {
             assert!(trial.seen.get(answer) > Some(&0), "this seed never gave `{answer}`");

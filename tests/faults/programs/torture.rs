@@ -12,7 +12,7 @@ use rig::{Backend, Rig};
 async fn main() -> anyhow::Result<()> {
     let seconds = std::env::args().nth(1).unwrap_or("60".into());
     let seconds = seconds.trim().parse().context("usage: tests/torture [SECONDS]")?;
-    for backend in [Backend::Sqlite] {
+    for backend in [Backend::Sqlite, Backend::Postgres] {
         let began = Instant::now();
         let mut rig = Rig::start(backend, 2).await;
         rig.load(256).await;

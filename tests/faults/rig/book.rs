@@ -1,3 +1,4 @@
+use oncebox::postgres::sqlx;
 use oncebox::{Context, Database};
 
 /// Makes a ledger entry, and returns the stamp of the run that made it.
@@ -15,6 +16,12 @@ pub async fn book(
                 tx.prepare_cached(INSERT)?.execute([number, stamp]).map(|_| stamp)
             };
             store.transaction(ctx, step, insert).await
+        }
+        Database::Postgres(store) => {
+            let insert = sqlx::query(INSERT).bind(number).bind(stamp);
+            store
+                .transaction(ctx, step, async |tx| insert.execute(&mut **tx).await.map(|_| stamp))
+                .await
         }
         other => unimplemented!("a ledger in {other:?}"),
     }

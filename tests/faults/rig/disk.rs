@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bytes::Buf;
-use rand::RngExt;
-use rand::rngs::StdRng;
 use tempfile::TempDir;
 
 pub struct Disk {
@@ -61,12 +59,11 @@ impl Disk {
         }
     }
 
-    /// Discards unflushed writes to the SQLite file, whose process must be dead: all of
-    /// them, or any of them, since a disk writes in whatever order it likes. Returns how many.
-    pub fn lose_power(&self, rng: &mut StdRng) -> usize {
-        let loss = if rng.random() { 1.0 } else { 0.3 };
+    /// Discards unflushed writes to the SQLite file, whose process must be dead, and returns how
+    /// many. `is_lost` is asked of each, since a disk writes in whatever order it likes.
+    pub fn lose_power(&self, mut is_lost: impl FnMut() -> bool) -> usize {
         let _ = fs::remove_file(self.path("ledger.db-shm"));
-        self.files().iter().map(|file| undo(file, || rng.random_bool(loss))).sum()
+        self.files().iter().map(|file| undo(file, &mut is_lost)).sum()
     }
 
     fn files(&self) -> [PathBuf; 2] {

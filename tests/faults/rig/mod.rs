@@ -4,14 +4,19 @@
 
 mod audit;
 pub mod book;
+mod cluster;
 mod disk;
+mod link;
 pub mod payment;
+#[path = "../../support/postgres.rs"]
+mod postgres;
 pub mod sender;
 mod server;
 mod site;
 mod witness;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
@@ -44,6 +49,18 @@ pub enum Fault {
     FullDisk,
     /// Needs SQLite, one server and a volatile disk.
     PowerCut,
+    KillPostgres,
+    CutLink,
+    StallLink,
+    /// The open connections to Postgres go silent for good, and new ones work.
+    ForgetConnections,
+}
+
+/// The path of one of `tests/faults/programs`.
+pub fn program(name: &str) -> PathBuf {
+    let program = std::env::current_exe().unwrap().with_file_name("../examples").join(name);
+    assert!(program.exists(), "build the examples first, as `tests/run` does");
+    program
 }
 
 pub struct Rig {
@@ -69,9 +86,9 @@ pub struct Figures {
 
 impl Rig {
     pub async fn start(backend: Backend, servers: usize) -> Self {
-        let site = Site::new(backend).await;
+        let site = Site::breakable(backend).await;
         let (witness, reports, listening) = Witness::listen();
-        let start = |_| Server::start(&site.url(), &site.disk, reports.try_clone().unwrap());
+        let start = |_| Server::start(&site.url, &site.disk, reports.try_clone().unwrap());
         let servers: Vec<_> = (0..servers).map(start).collect();
         let sender = Arc::new(Sender::new(servers.iter().map(|server| server.address)));
         let (figures, sending) = Default::default();
@@ -93,6 +110,10 @@ impl Rig {
     pub async fn torture(&mut self, duration: Duration) {
         use Fault::*;
         let mut round = vec![Kill, Kill, Kill, Terminate, Freeze, Freeze, FullDisk, FullDisk];
+        if self.site.backend == Backend::Postgres {
+            round.pop();
+            round.extend([KillPostgres, CutLink, CutLink, StallLink]);
+        }
         let began = Instant::now();
         for rounds in 0.. {
             // It takes five deaths to prove an event guilty, so these outlast their round.
@@ -140,9 +161,21 @@ impl Rig {
             }
             Fault::PowerCut => {
                 self.servers.iter_mut().for_each(Server::kill);
-                self.figures.writes_lost += self.site.disk.lose_power(&mut self.rng);
+                let loss = if self.rng.random() { 1.0 } else { 0.3 };
+                self.figures.writes_lost +=
+                    self.site.disk.lose_power(|| self.rng.random_bool(loss));
             }
+            Fault::KillPostgres => self.site.cluster.as_mut().unwrap().kill(),
+            Fault::CutLink => self.break_link(link::State::Cut, spell).await,
+            Fault::StallLink => self.break_link(link::State::Stalled, spell).await,
+            Fault::ForgetConnections => self.break_link(link::State::Forgetting, spell).await,
         }
+    }
+
+    async fn break_link(&mut self, state: link::State, spell: Duration) {
+        self.site.link.as_ref().unwrap().set(state);
+        self.supervise(spell).await;
+        self.site.link.as_ref().unwrap().set(link::State::Up);
     }
 
     /// Waits until every server has acked an event and handled one, with no help but a restart
@@ -191,7 +224,7 @@ impl Rig {
         }
     }
 
-    /// Lets time pass, restarting the servers that end.
+    /// Lets time pass, restarting the processes that end.
     async fn supervise(&mut self, duration: Duration) {
         let end = Instant::now() + duration;
         while Instant::now() < end {
@@ -199,6 +232,7 @@ impl Rig {
                 self.servers.iter_mut().map(Server::revive).filter(|&a| a).count();
             let poisons = self.figures.faults.get(&Fault::Poison).unwrap_or(&0);
             assert!(self.figures.aborts <= poisons * 5, "a server aborted with no poison left");
+            self.site.cluster.iter_mut().for_each(cluster::Cluster::revive);
             while let Some(sent) = self.sending.try_join_next() {
                 sent.unwrap();
             }

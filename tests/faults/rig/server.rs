@@ -25,8 +25,6 @@ pub struct Server {
 
 impl Server {
     pub fn start(database_url: &str, disk: &Disk, reports: PipeWriter) -> Self {
-        let program = std::env::current_exe().unwrap().with_file_name("../examples/ledger");
-        assert!(program.exists(), "build the examples first, as `tests/run` does");
         // The usual limit is too low for a thousand connections, at either end.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
@@ -39,7 +37,7 @@ impl Server {
         let mut command = Command::new("sh");
         command
             .args(["-c", &format!("ulimit -c 0 && ulimit -d {MEMORY_CAP_KIB} && exec \"$0\"")])
-            .arg(program)
+            .arg(super::program("ledger"))
             .env("DATABASE_URL", database_url)
             .env("RUST_BACKTRACE", "0")
             .envs(disk.environment())
