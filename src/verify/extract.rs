@@ -38,7 +38,9 @@ impl Rules {
                 Some((id, covered)) => (Some(id), self.id_lifetime, covered),
                 None if self.dedup => {
                     let hash = hash_key(reading.payload, delivery.query.as_deref());
-                    (Some(hash), Some(self.hash_lifetime()), body)
+                    // An id that is not signed may have been removed, to pass as a new event.
+                    let covered = body && self.id.as_ref().is_none_or(covered);
+                    (Some(hash), Some(self.hash_lifetime()), covered)
                 }
                 None => (None, None, false),
             };

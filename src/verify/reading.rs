@@ -142,10 +142,11 @@ impl<'a> Reading<'a> {
         let is_trusted = |part| self.comes_from(part, trusted);
         trusted(field)
             || match (&field.0, field.parts()) {
-                (Node::First(_), choices) => choices
-                    .iter()
-                    .find(|choice| self.value(choice, true).is_some())
-                    .is_some_and(is_trusted),
+                // Whoever can remove an earlier choice decides that a later one is read.
+                (Node::First(_), choices) => {
+                    let read = choices.iter().position(|it| self.value(it, true).is_some());
+                    choices.iter().take(read.map_or(choices.len(), |at| at + 1)).all(is_trusted)
+                }
                 (_, []) => false,
                 (_, parts) => parts.iter().all(is_trusted),
             }

@@ -80,9 +80,7 @@ fn each_provider_gets_the_ack_that_it_needs() {
 fn an_event_says_what_was_authenticated() {
     for vector in vectors().filter(|vector| vector.expect == "accept") {
         let (body, id, kind) = match (&*vector.provider, &*vector.name) {
-            ("gitlab", "signing_token_valid") | ("sentry", _) | ("twitch", "revocation") => {
-                (true, true, false)
-            }
+            ("gitlab", "signing_token_valid") | ("sentry" | "twitch", _) => (true, true, false),
             ("adyen", name) if name != "header_signed_platform_event" => (false, true, true),
             ("gitlab" | "mailgun" | "mercadopago" | "paypal" | "telegram", _) => {
                 (false, false, false)
