@@ -67,7 +67,7 @@ DECLARE
     offered INT[];
     stored  INT[] := '{}';
     heads   INT[] := firsts; -- the first event of the same delivery that is not a duplicate
-    answers BIGINT[] := array_fill(0::BIGINT, ARRAY[events]);
+    answers BIGINT[];
     touched TEXT[];
     head    INT;
     n       INT;
@@ -76,6 +76,26 @@ BEGIN
         serials[i] := nextval('oncebox_serials');
         offered[i] := i;
     END LOOP;
+    -- For one new event without a key, setting up the statements below would be most of the work.
+    IF events = 1 AND lines[1] IS NULL THEN
+        INSERT INTO oncebox_events (serial, delivery, received_at, source, tenant, id, dedup_for,
+            kind, span_start, span_end)
+        VALUES (serials[1], serials[1], now, sources[1], tenants[1], ids[1], dedup_fors[1],
+            kinds[1], span_starts[1], span_ends[1])
+        ON CONFLICT (id, source, tenant, retired) WHERE id IS NOT NULL DO NOTHING;
+        IF FOUND THEN
+            INSERT INTO oncebox_deliveries (serial, authenticated, query, headers, body)
+            VALUES (serials[1], authenticateds[1], queries[1],
+                substr(payloads, 1, header_sizes[1]), substr(payloads, 1 + header_sizes[1]));
+            INSERT INTO oncebox_pending (serial, source, tenant, state, delivery, bytes)
+            VALUES (serials[1], sources[1], tenants[1], 'ready', serials[1], body_sizes[1]);
+            INSERT INTO oncebox_counters AS c (source, minute, received, last_delivery)
+            VALUES (sources[1], oncebox_clock(skew) | 1, 1, now)
+            ON CONFLICT (minute, source) DO UPDATE SET received = c.received + 1, last_delivery = now;
+            RETURN serials;
+        END IF;
+    END IF;
+
     FOR round IN 1..2 LOOP
         WITH inserted AS (
             INSERT INTO oncebox_events (serial, delivery, received_at, source, tenant, id,
@@ -110,6 +130,7 @@ BEGIN
     IF cardinality(stored) = events THEN
         answers := serials;
     ELSE
+        answers := array_fill(0::BIGINT, ARRAY[events]);
         FOREACH n IN ARRAY ARRAY(SELECT unnest(stored) ORDER BY 1) LOOP
             answers[n] := serials[n];
             head := CASE WHEN firsts[head] = firsts[n] THEN head ELSE n END;
