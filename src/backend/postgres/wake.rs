@@ -85,7 +85,7 @@ impl Waker {
                     Some(_) => self.workers.send_replace(()),
                     None => return Ok(()),
                 },
-                Err(_) => drop(within(limit, listener.execute("SELECT")).await?),
+                Err(_) => _ = within(limit, listener.execute("SELECT")).await?,
             }
         }
     }
