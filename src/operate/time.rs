@@ -64,12 +64,11 @@ fn read(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
         return time
             .ok_or_else(|| "needs a unit, as in `6h`, or dashes, as in `2027-01-02`".into());
     }
-    if let Ok(time) = text.parse::<Time>()
-        && !text.contains(['-', '+'])
-    {
+    if let Some(time) = CLOCK_TIMES.iter().find_map(|format| Time::strptime(format, text).ok()) {
         return local(now.date().to_datetime(time));
     }
-    if let Ok(span) = lower.parse::<Span>() {
+    // With colons it would be a duration to the library, and a time of day to its writer.
+    if let Some(span) = lower.parse::<Span>().ok().filter(|_| !text.contains(':')) {
         if text.ends_with('M') && !lower.starts_with('p') {
             return Err("could be minutes or months: write `m` or `mo`".into());
         }
@@ -85,11 +84,26 @@ fn read(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
         && let Ok(time) = iso.parse::<DateTime>()
     {
         local(time)
+    } else if let Some(time) = loosely_written(&iso) {
+        local(time)
     } else {
         Err("is not a time that can be read for sure: write one like `6h`, `2027-01-02`, \
              `2027-01-02 14:30` or `2027-01-02T14:30:00Z`, with the year first"
             .into())
     }
+}
+
+const CLOCK_TIMES: [&str; 4] = ["%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M%p"];
+
+/// A date without its leading zeros or with its month by name, and perhaps a time.
+fn loosely_written(text: &str) -> Option<DateTime> {
+    let text = text.replace(',', "");
+    let dates = ["%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"];
+    let mut formats = dates.iter().flat_map(|date| {
+        CLOCK_TIMES.iter().map(move |time| format!("{date} {time}")).chain([date.to_string()])
+    });
+    // `%Y` would also take the day of `01-02-27` for a year.
+    formats.find_map(|format| DateTime::strptime(format, &text).ok().filter(|it| it.year() >= 1970))
 }
 
 /// A duration in its largest whole unit, such as `3 min`.
@@ -123,6 +137,9 @@ mod tests {
             "5h 60m",
             "PT6H",
             "09:00",
+            "9:00:00",
+            "2027-1-2 9:00",
+            "Jan 2, 2027 9:00 AM",
             "2027-01-02 09:00",
             "2027/01/02 09:00:00",
             "2027-01-02T08:00:00Z",
@@ -136,16 +153,23 @@ mod tests {
         ] {
             assert_eq!(in_paris(text).as_deref(), Ok("2027-01-02T08:00:00Z"), "{text}");
         }
-        for text in ["2027-01-01", "yesterday"] {
+        for text in ["2027-01-01", "yesterday", "1 January 2027"] {
             assert_eq!(in_paris(text).as_deref(), Ok("2026-12-31T23:00:00Z"), "{text}");
         }
     }
 
     #[test]
     fn what_could_mean_two_times_is_refused() {
-        for text in
-            ["01/02/2027", "6", "2027", "6M", "2026-10-25 02:30", "2027-01-02 09:00 EST", ""]
-        {
+        for text in [
+            "01/02/2027",
+            "01/02/27",
+            "6",
+            "2027",
+            "6M",
+            "2026-10-25 02:30",
+            "2027-01-02 09:00 EST",
+            "",
+        ] {
             assert!(in_paris(text).is_err(), "{text}: {:?}", in_paris(text));
         }
     }

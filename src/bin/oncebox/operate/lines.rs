@@ -88,6 +88,9 @@ impl Layout {
                 error.column()
             )
         })?;
+        if !text.starts_with(['{', '[']) {
+            return Err("it is not a JSON object: put one event on each line".into());
+        }
         let wrapper = match self.wrapped {
             true => serde_json::from_str(text)
                 .map_err(|error| format!("it does not fit --wrapped: {error}"))?,
