@@ -142,10 +142,10 @@ impl fmt::Debug for Operator {
     }
 }
 
-/// Takes one step of long work, then leaves the store alone for as long as that took.
-async fn gently<T>(step: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
+/// Takes one step of long work, then leaves the store alone for three times as long as that took.
+pub(crate) async fn gently<T>(step: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
     let started = Instant::now();
     let value = step.await?;
-    tokio::time::sleep(started.elapsed().min(Duration::from_millis(250))).await;
+    tokio::time::sleep((started.elapsed() * 3).min(Duration::from_millis(250))).await;
     Ok(value)
 }

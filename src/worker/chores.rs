@@ -6,14 +6,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::peers::Peers;
 use super::{Engine, POLL_INTERVAL};
-use crate::operate::{Operator, Pruned};
+use crate::operate::{Operator, Pruned, gently};
 use crate::retry::describe;
 use crate::store::{Archive, StoreResult};
 
 const PEERS_INTERVAL: Duration = Duration::from_secs(1);
 const PRUNE_INTERVAL: Duration = Duration::from_mins(10);
-/// While a replay is moving, it is fed this often.
-const REPLAY_INTERVAL: Duration = Duration::from_millis(10);
+/// While a replay is moving, it is fed at most this often.
+const REPLAY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// What a worker does beside handling events. Each chore is a loop around one bounded pass.
 impl Engine {
@@ -48,9 +48,15 @@ impl Engine {
     async fn feed_replays(&self, archive: &dyn Archive) -> Infallible {
         let mut busy_until = Instant::now();
         loop {
-            if self.chore("advance replays", archive.advance_replays()).await == Some(true) {
+            let step = gently(async {
+                let advanced = archive.advance_replays().await?;
+                if advanced {
+                    self.replays_advanced.notify_one();
+                }
+                Ok(advanced)
+            });
+            if self.chore("advance replays", step).await == Some(true) {
                 busy_until = Instant::now() + POLL_INTERVAL;
-                self.replays_advanced.notify_one();
             }
             sleep(if Instant::now() < busy_until { REPLAY_INTERVAL } else { POLL_INTERVAL }).await;
         }

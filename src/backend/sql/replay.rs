@@ -12,7 +12,9 @@ use crate::event::Label;
 use crate::store::{Replay, ReplayId, ReplayProgress, Serial, Status, StoreError, StoreResult};
 
 /// The events that one step takes: few enough that an ack sharing the commit barely notices.
-pub(super) const STEP: usize = 256;
+pub(super) const STEP: usize = 64;
+/// A source is fed no more while over this many of its events are there for workers to claim.
+const BACKLOG: usize = 256;
 /// How far ahead a paced replay is fed.
 const LOOKAHEAD: Duration = Duration::from_secs(1);
 
@@ -153,7 +155,9 @@ impl Unfinished {
     }
 
     async fn feed(&self, db: &impl Sql) -> StoreResult<bool> {
-        let window = self.replay.per_second.map_or(STEP, |rate| STEP.min(rate.get() as usize));
+        let backlog =
+            self.replay.per_second.map_or(BACKLOG, |rate| BACKLOG.min(rate.get() as usize));
+        let window = backlog.min(STEP);
         let sources = self.held_sources(db).await?;
         // By source, so that one whose workers are slow or gone does not hold up the others.
         let next = format!(
@@ -161,11 +165,11 @@ impl Unfinished {
                  SELECT COUNT(*) {QUEUED} AND state IN ('ready', 'aside') AND source = ?2
                      AND deferred = 0
              ) <= ?3
-             ORDER BY serial LIMIT ?3"
+             ORDER BY serial LIMIT ?4"
         );
         let mut serials = Vec::<Serial>::new();
         for source in &sources {
-            let next = db.read(statement!(next.clone(), self.id, source, window)).await?;
+            let next = db.read(statement!(next.clone(), self.id, source, backlog, window)).await?;
             serials.extend(next.map(|row| row.take::<Serial>())?);
         }
         if serials.is_empty() && !sources.is_empty() {

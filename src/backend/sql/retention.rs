@@ -5,10 +5,11 @@
 use std::time::SystemTime;
 
 use super::filter::HAS_BODY;
-use super::replay::STEP;
 use super::{Rows, Sql, statement, upkeep};
 use crate::store::{ERASED, Serial, StoreResult, Sweep};
 
+/// The events or bodies that one step looks at.
+const STEP: usize = 256;
 /// Freeing a body takes time in proportion to its size.
 const BYTES_AT_ONCE: u64 = 2 << 20;
 
