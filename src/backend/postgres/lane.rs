@@ -63,7 +63,8 @@ impl Purpose {
                 ("enable_hashagg", "off"),
             ],
             Self::Writes => &[("enable_seqscan", "off")],
-            Self::Reads => &[("plan_cache_mode", "force_custom_plan")],
+            // A merge join reads the other tables from their start, whatever page is asked for.
+            Self::Reads => &[("plan_cache_mode", "force_custom_plan"), ("enable_mergejoin", "off")],
         };
         let quoted =
             always.iter().chain(planner).map(|&(name, value)| (name, format!("'{value}'")));
