@@ -246,3 +246,27 @@ async fn a_key_starts_afresh_after_a_day() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_rate_limit_inside_the_guard_does_not_use_up_the_key() {
+    use oncebox::limit::{Limiter, Tier};
+    use oncebox::web::{IdempotencyGuard, RateLimit};
+
+    for framework in BOTH {
+        let limiter = Limiter::new([Tier::per_hour(1)]).unwrap();
+        let limit = RateLimit::by_header(limiter, "X-Api-Key");
+        let guard = IdempotencyGuard::by_header(Idempotency::new(Memory::new()), "X-Api-Key");
+        let pay = axum::routing::post(async || "paid").layer(limit.clone());
+        let axum = axum::Router::new().route("/a/pay", pay).layer(guard.clone());
+        let server = crate::http_server::Server::start(framework, axum, move |app| {
+            let pay = actix_web::web::resource("/a/pay").to(async || "paid");
+            app.service(pay.wrap(limit.clone()).wrap(guard.clone()));
+        });
+        let alice = Caller::new(server.address);
+        assert_eq!(alice.pay("first", "tea").await.status(), 200);
+        for _ in 0..2 {
+            let refused = alice.pay("second", "tea").await;
+            assert!(refused.status() == 429 && !is_replay(&refused));
+        }
+    }
+}

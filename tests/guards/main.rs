@@ -1,13 +1,5 @@
 //! The guards for one's own API, and the Redis back end that lets processes share them.
 
-#![cfg(all(
-    feature = "redis",
-    feature = "sqlite",
-    feature = "postgres",
-    feature = "axum",
-    feature = "actix"
-))]
-
 #[path = "../support/http.rs"]
 mod http_server;
 #[path = "../support/postgres.rs"]

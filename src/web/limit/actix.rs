@@ -9,6 +9,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::head::Framework;
 use super::{RateLimit, RateLimited, RequestHead, Verdict};
+use crate::idempotency::NothingHappened;
 
 impl<S, B> Transform<S, ServiceRequest> for RateLimit
 where
@@ -44,7 +45,8 @@ where
             let mut response = match refusal {
                 None => inner.call(request).await?.map_into_left_body(),
                 Some(body) => {
-                    let response = HttpResponse::TooManyRequests().body(body);
+                    let mut response = HttpResponse::TooManyRequests().body(body);
+                    response.extensions_mut().insert(NothingHappened);
                     request.into_response(response).map_into_right_body()
                 }
             };

@@ -9,6 +9,7 @@ use tower_service::Service;
 
 use super::head::Framework;
 use super::{RateLimit, RateLimited, RequestHead, Verdict};
+use crate::idempotency::NothingHappened;
 
 impl<S> Layer<S> for RateLimit {
     type Service = RateLimited<S>;
@@ -45,6 +46,7 @@ where
                 Some(body) => {
                     let mut response = Response::new(Either::Right(Full::new(body)));
                     *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+                    response.extensions_mut().insert(NothingHappened);
                     response
                 }
             };
