@@ -124,7 +124,7 @@ impl Guarded {
         }
         let (db, guard, claim) = (commit.db, &*self.guard, &self.guard.claim);
         if let Some(lease) = self.lease
-            && settle::leased(commit, lease)?.is_none()
+            && !settle::live(commit, [lease.serial].into_iter())?.contains_key(&lease)
         {
             return Ok(Err(Fault::Error(guard.lease_lost())));
         }
