@@ -1,4 +1,35 @@
 //! Networks deliver at least once; oncebox makes the effect happen once.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Receive webhooks and handle them | [`Inbox`], [`providers`] |
+//! | Make an effect happen once | [`Context::once`], a store's `transaction`, or [`once()`] |
+//! | Say what a failure means | [`Failure`] |
+//! | Use a broker of your own | [`Intake`], [`Idempotent`] |
+//! | Call an API without charging twice | [`outbound`] |
+//! | Guard your own API | [`limit`], [`idempotency`], and their middleware in [`web`] |
+//! | Look into a store and repair it | [`Operator`] |
+//! | Write a store | [`store`] |
+//!
+//! ```
+//! use oncebox::{Context, Inbox, providers};
+//! # async fn send_receipt(idempotency_key: &str) -> anyhow::Result<()> { Ok(()) }
+//! # let store = oncebox::Memory::new();
+//!
+//! async fn invoice_paid(ctx: Context) -> anyhow::Result<()> {
+//!     Ok(ctx.once("receipt", async |run| send_receipt(&run.key).await).await?)
+//! }
+//!
+//! let inbox = Inbox::builder(store) // `Sqlite::open(path)?` or `Postgres::open(url).await?`
+//!     .source("stripe", providers::stripe("whsec_example")?)
+//!     .on("stripe", "invoice.paid", invoice_paid)
+//!     .build()?;
+//! // Mount `inbox.service()` in axum or actix, and await `inbox.run_workers(server)`.
+//! # anyhow::Ok(())
+//! ```
+//!
+//! Stores, frameworks and the HTTP client are Cargo features, and none is on by default. The README
+//! lists them, and the manual is in the package's `docs` folder.
 
 #[cfg(feature = "admin")]
 pub mod admin;
@@ -44,38 +75,30 @@ pub use worker::{
     DeadLetter, Extract, Form, Handler, HandlerOutput, Idempotent, IntoHandler, Json, Kinds, State,
 };
 
-#[cfg(all(doctest, feature = "actix", feature = "axum", feature = "redis"))]
-#[doc = include_str!("../docs/rate-limits.md")]
-struct RateLimitsPage;
+/// The Rust in the manual is compiled and run with the other doctests.
+#[cfg(all(doctest, feature = "actix", feature = "admin", feature = "axum", feature = "cli"))]
+mod manual {
+    macro_rules! pages {
+        ($($page:ident $path:literal)*) => {$(
+            #[doc = include_str!(concat!("../", $path, ".md"))]
+            struct $page;
+        )*};
+    }
 
-#[cfg(all(doctest, feature = "postgres"))]
-#[doc = include_str!("../docs/postgres.md")]
-struct PostgresPage;
-
-#[cfg(all(doctest, feature = "actix", feature = "admin", feature = "axum"))]
-#[doc = include_str!("../docs/operations.md")]
-struct OperationsPage;
-
-#[cfg(all(doctest, unix, feature = "axum"))]
-#[doc = include_str!("../docs/production.md")]
-struct ProductionPage;
-
-#[cfg(all(doctest, feature = "redis"))]
-#[doc = include_str!("../docs/redis.md")]
-struct RedisPage;
-
-#[cfg(all(doctest, feature = "axum", feature = "actix"))]
-#[doc = include_str!("../docs/receiving.md")]
-struct ReceivingPage;
-
-#[cfg(all(doctest, feature = "axum"))]
-#[doc = include_str!("../docs/idempotency-key.md")]
-struct IdempotencyKeyPage;
-
-#[cfg(all(doctest, feature = "reqwest", feature = "sqlite"))]
-#[doc = include_str!("../docs/outbound.md")]
-struct OutboundPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/providers.md")]
-struct ProvidersPage;
+    pages! {
+        Readme "README"
+        Handlers "docs/handlers"
+        IdempotencyKey "docs/idempotency-key"
+        Operations "docs/operations"
+        Outbound "docs/outbound"
+        Postgres "docs/postgres"
+        Production "docs/production"
+        Providers "docs/providers"
+        RateLimits "docs/rate-limits"
+        Receiving "docs/receiving"
+        Redis "docs/redis"
+        Sqlite "docs/sqlite"
+        Steps "docs/steps"
+        Testing "docs/testing"
+    }
+}

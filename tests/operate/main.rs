@@ -5,4 +5,5 @@ mod library;
 mod page;
 #[path = "../support/postgres.rs"]
 mod postgres;
+mod schemas;
 mod shop;
