@@ -95,7 +95,7 @@ impl Queue for Sqlite {
     }
 
     async fn settle(&self, settlements: Vec<Settlement>) -> StoreResult<Vec<bool>> {
-        self.0.writer.write(Class::Durable, 0, move |tx| settle::settle(tx, &settlements)).await
+        self.0.writer.write(Class::Results, 0, move |tx| settle::settle(tx, &settlements)).await
     }
 
     fn subscribe(&self) -> Option<watch::Receiver<()>> {

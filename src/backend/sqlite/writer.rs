@@ -24,10 +24,20 @@ const COMMIT_TIME: Duration = Duration::from_millis(10);
 pub(super) enum Class {
     /// Must be flushed before it is answered.
     Durable,
-    /// Need not be: a power cut ends a lease's holder too.
+    /// A batch of a worker's results, which is durable too.
+    Results,
+    /// Need not be flushed: a power cut ends a lease's holder too.
     Lease,
-    /// A handler's transaction: durable, and never in one commit with the other two.
+    /// A handler's transaction: durable, and never in one commit with the others.
     Host,
+}
+
+impl Class {
+    /// A worker has one of each in flight, standing for a whole batch. In line behind every single
+    /// delivery, it would fall ever further behind, and its heartbeats would be late.
+    fn goes_first(self) -> bool {
+        matches!(self, Self::Results | Self::Lease)
+    }
 }
 
 /// A transaction in progress, as its writes see it.
@@ -135,8 +145,11 @@ impl Thread {
             let idle = own.is_empty() && hosts.is_empty();
             let Ok(first) = idle.then(|| inbox.recv()).transpose() else { return };
             for write in first.into_iter().chain(inbox.try_iter()) {
-                let line = if write.class() == Class::Host { &mut hosts } else { &mut own };
-                line.push_back(write);
+                match write.class() {
+                    Class::Host => hosts.push_back(write),
+                    class if class.goes_first() => own.push_front(write),
+                    _ => own.push_back(write),
+                }
             }
             self.commit_some(&mut own);
             self.commit_some(&mut hosts);
@@ -187,11 +200,14 @@ impl Thread {
             last_serial: None,
             has_news: false,
         };
-        let started = Instant::now();
+        let mut started = Instant::now();
         for write in waiting {
             *tried += 1;
             write.run(&mut commit)?;
-            if started.elapsed() >= COMMIT_TIME {
+            if write.class().goes_first() {
+                // Nor may busy workers use up every commit.
+                started = Instant::now();
+            } else if started.elapsed() >= COMMIT_TIME {
                 break;
             }
         }
