@@ -23,8 +23,8 @@ pub enum Database {
 }
 
 enum Location<'a> {
-    File(&'a str),
-    Postgres(&'a str),
+    File(#[cfg_attr(not(feature = "sqlite"), allow(dead_code))] &'a str),
+    Postgres(#[cfg_attr(not(feature = "postgres"), allow(dead_code))] &'a str),
 }
 
 impl Database {

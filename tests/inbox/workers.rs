@@ -99,7 +99,10 @@ async fn the_next_free_slot_goes_to_the_tenant_whose_turn_it_is() {
 async fn a_live_handler_keeps_its_lease_and_its_steps() {
     async fn slow(State(seen): State<Seen>, ctx: Context) -> Result<(), oncebox::Error> {
         seen.push("handler");
-        let step = ctx.once("slow", async |_| anyhow::Ok(sleep(Duration::from_secs(5)).await));
+        let step = ctx.once("slow", async |_| {
+            sleep(Duration::from_secs(5)).await;
+            anyhow::Ok(())
+        });
         step.await
     }
     let (store, seen) = (Memory::new(), Seen::default());
