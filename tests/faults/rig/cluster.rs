@@ -47,8 +47,8 @@ impl Cluster {
             .arg(&dir)
             // A commit that does not wait for its flush stays in memory, where a kill destroys it.
             .args(["-c", "wal_writer_delay=10s"])
-            // Recovery has less to do.
-            .args(["-c", "max_wal_size=64MB"])
+            // Quicker recovery. What has left its memory outlives a kill with or without `fsync`.
+            .args(["-c", "max_wal_size=64MB", "-c", "fsync=off"])
             .envs(disk.environment())
             .stderr(File::create(disk.path("postgres.log")).unwrap());
         let socket = dir.join(".s.PGSQL.5432");

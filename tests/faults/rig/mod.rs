@@ -231,7 +231,8 @@ impl Rig {
             self.figures.aborts +=
                 self.servers.iter_mut().map(Server::revive).filter(|&a| a).count();
             let poisons = self.figures.faults.get(&Fault::Poison).unwrap_or(&0);
-            assert!(self.figures.aborts <= poisons * 5, "a server aborted with no poison left");
+            // Five each, and more where an outage keeps a death from being counted.
+            assert!(self.figures.aborts <= poisons * 10, "a server aborted with no poison left");
             self.site.cluster.iter_mut().for_each(cluster::Cluster::revive);
             while let Some(sent) = self.sending.try_join_next() {
                 sent.unwrap();
