@@ -108,8 +108,8 @@ pub struct Job {
     pub received_at: SystemTime,
     /// How it has fared so far.
     pub tally: Tally,
-    /// An event with the same ordering key and a higher version has succeeded, and is not itself
-    /// waiting to be replayed.
+    /// An event with the same ordering key and a higher version has succeeded. For a replayed
+    /// event, one that is itself waiting to be replayed does not count.
     pub stale: bool,
     /// The replay that brought it back, if one did.
     pub rerun: Option<Rerun>,

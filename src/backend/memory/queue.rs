@@ -116,15 +116,15 @@ impl State {
             event: stored.event.clone(),
             received_at: stored.received_at,
             tally: pending.tally,
-            stale: self.is_stale(&stored.event),
+            stale: self.is_stale(&stored.event, rerun.is_some()),
             rerun,
         })
     }
 
-    fn is_stale(&self, event: &Event) -> bool {
+    fn is_stale(&self, event: &Event, replayed: bool) -> bool {
         let Some((key, version)) = Key::of_order(event).zip(event.version()) else { return false };
-        let newest = self.succeeded.get(&key).and_then(|versions| versions.last());
-        newest.is_some_and(|&(newest, _)| newest > version)
+        let standing = || self.succeeded.get(&key)?.last().map(|(newest, _)| newest);
+        (if replayed { standing() } else { self.newest.get(&key) }) > Some(&version)
     }
 
     /// `None` if the lease is not live.
@@ -156,6 +156,8 @@ impl State {
                     activity.succeeded += 1;
                     self.totals(&source).succeeded += 1;
                     if let Some((key, version)) = order_key.clone().zip(version) {
+                        let newest = self.newest.entry(key.clone()).or_insert(version);
+                        *newest = version.max(*newest);
                         self.succeeded.entry(key).or_default().insert((version, serial));
                     }
                 }

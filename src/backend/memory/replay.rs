@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::time::SystemTime;
 
 use super::State;
@@ -43,9 +44,15 @@ impl State {
             .map(|(record, stored)| (record.serial, stored.event.clone()))
             .collect();
         self.replays[index].selected = Some(selected.len() as u64);
-        for (place, (serial, event)) in (0..).zip(selected) {
+        let mut newest = HashMap::new();
+        for (mut place, (serial, event)) in (0..).zip(selected) {
             if let Some((key, version)) = Key::of_order(&event).zip(event.version()) {
-                self.succeeded.entry(key).or_default().remove(&(version, serial));
+                self.succeeded.entry(key.clone()).or_default().remove(&(version, serial));
+                // One that arrived after a newer one must not be replayed after it too.
+                match newest.entry(key).or_insert(version) {
+                    newer if *newer > version => place = 0,
+                    older => *older = version,
+                }
             }
             self.schedule.insert(serial, Pending::new(&event, now + interval * place, Some(id)));
         }

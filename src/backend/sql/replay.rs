@@ -164,7 +164,7 @@ impl Unfinished {
             "SELECT serial {QUEUED} AND state = 'held' AND source = ?2 AND (
                  SELECT COUNT(*) {QUEUED} AND state IN ('ready', 'aside') AND source = ?2
                      AND deferred = 0
-             ) <= ?3
+             ) <= ?3 AND NOT EXISTS (SELECT 1 FROM oncebox_paused WHERE source = ?2)
              ORDER BY serial LIMIT ?4"
         );
         let mut serials = Vec::<Serial>::new();
@@ -189,6 +189,15 @@ impl Unfinished {
                 WHERE p.serial IN rarray(?3) AND r.id = ?1 AND r.stamp = ?2
             ) AS fed
             WHERE oncebox_pending.serial = fed.serial AND state = 'held'";
+        // An event that arrived after a newer one of its key must not be replayed after it too.
+        let bring_forward = "
+            UPDATE oncebox_pending SET state = 'aside', due = 0
+            WHERE serial IN (
+                SELECT late.serial FROM oncebox_pending fed CROSS JOIN oncebox_pending late
+                WHERE fed.serial IN rarray(?3) AND late.line = fed.line
+                    AND late.state IN ('held', 'aside') AND late.version < fed.version
+                    AND late.serial + 0 > fed.serial AND late.replay + 0 = ?1 AND late.deferred = 0
+            ) AND state || '' IN ('held', 'aside') AND {WON}";
         let note = format!(
             "UPDATE oncebox_replays
              SET next_due = next_due + ?3, phase = CASE WHEN EXISTS ({held}) THEN phase ELSE 'fed' END
@@ -199,6 +208,7 @@ impl Unfinished {
             self.restamp(),
             self.if_won(catch_up, []),
             self.if_won(release, [serials[..].into(), interval.into()]),
+            self.if_won(bring_forward, [serials[..].into()]),
             self.if_won(&note, [(interval * serials.len() as u32).into()]),
         ];
         db.write(step).await.map(|_| true)

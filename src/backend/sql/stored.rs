@@ -49,6 +49,10 @@ pub const JOB: &str = "p.serial, p.failures, p.expiries, p.lone_runs, p.deferred
     CASE WHEN p.version IS NULL THEN 0 WHEN EXISTS (
         SELECT 1 FROM oncebox_attempts newer
         WHERE newer.line = p.line AND newer.status = 'succeeded' AND newer.version > p.version
+    ) OR p.replay = 0 AND EXISTS (
+        SELECT 1 FROM oncebox_attempts reopened
+        WHERE reopened.line = p.line AND reopened.outcome = 'succeeded'
+            AND reopened.status IS NULL AND reopened.version > p.version
     ) THEN 1 ELSE 0 END";
 
 pub fn job(row: &mut Fields, token: i64, delivery: Arc<Delivery>) -> StoreResult<Job> {

@@ -78,6 +78,8 @@ CREATE INDEX oncebox_attempts_trouble ON oncebox_attempts (status, serial)
     WHERE status = 'dead' OR status = 'unhandled';
 CREATE INDEX oncebox_attempts_versions ON oncebox_attempts (line, version)
     WHERE line IS NOT NULL AND status = 'succeeded';
+CREATE INDEX oncebox_attempts_reopened ON oncebox_attempts (line, version)
+    WHERE line IS NOT NULL AND outcome = 'succeeded' AND status IS NULL;
 
 CREATE TABLE oncebox_counters (
     source        TEXT NOT NULL,

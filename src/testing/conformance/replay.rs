@@ -14,6 +14,8 @@ super::cases!(Queue + Archive:
     ended_events_run_again_with_a_fresh_tally,
     live_events_go_before_replayed_ones,
     a_replayed_range_does_not_make_its_own_events_stale,
+    a_paced_replay_keeps_the_providers_order,
+    a_live_event_is_stale_even_while_the_newer_one_is_replayed,
     a_paced_replay_is_spread_over_time,
     a_large_replay_advanced_by_many_runs_each_event_once,
     replays_are_listed_with_their_failures,
@@ -83,6 +85,27 @@ async fn a_replayed_range_does_not_make_its_own_events_stale(store: &(impl Queue
             settle(store, &job, success()).await;
         }
     }
+}
+
+async fn a_paced_replay_keeps_the_providers_order(store: &(impl Queue + Archive)) {
+    for (id, version) in [("v3", 3), ("v1", 1), ("v2", 2)] {
+        run(store, ordered(id, "k", version), success()).await;
+    }
+    start(store, Replay::new(Filter::all()).per_second(NonZeroU32::MIN)).await;
+    for id in ["v1", "v2", "v3"] {
+        let job = claim_only(store, id).await;
+        assert!(!job.stale, "{id}");
+        settle(store, &job, success()).await;
+    }
+}
+
+async fn a_live_event_is_stale_even_while_the_newer_one_is_replayed(
+    store: &(impl Queue + Archive),
+) {
+    run(store, ordered("active", "k", 2), success()).await;
+    start(store, Replay::new(Filter::all())).await;
+    put(store, ordered("created", "k", 1)).await;
+    assert!(claim_only(store, "created").await.stale);
 }
 
 async fn a_paced_replay_is_spread_over_time(store: &(impl Queue + Archive)) {
