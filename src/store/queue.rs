@@ -80,7 +80,8 @@ pub struct Demand {
     pub sources: Vec<Quota>,
     /// The most events in all.
     pub events: usize,
-    /// Stop once the bodies come to this many bytes. The first event is taken whatever its size.
+    /// Take no further body once they come to this many bytes. The first is taken whatever its
+    /// size, and the events of a batch count their body once.
     pub bytes: usize,
     /// How long the leases run.
     pub lease: Duration,

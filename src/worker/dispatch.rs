@@ -172,8 +172,8 @@ impl Dispatcher {
         let Some(jobs) = self.succeeded("claim events", jobs) else { return };
         self.worth_claiming |= !jobs.is_empty();
         let now = Instant::now();
+        self.leases.insert(&jobs, asked);
         for job in jobs {
-            self.leases.insert(&job, asked);
             self.backlog.push(job, now);
         }
     }

@@ -20,7 +20,8 @@ pub(super) struct Leases {
 struct Held {
     /// Counted from before the store was asked, so it is never later than the store's deadline.
     granted: Instant,
-    bytes: usize,
+    /// The size of its body. The events of a batch share it, until the last is let go.
+    bytes: Arc<usize>,
     handler: Option<AbortHandle>,
 }
 
@@ -37,11 +38,14 @@ impl Leases {
         MAX_BYTES.saturating_sub(self.bytes)
     }
 
-    pub fn insert(&mut self, job: &Job, granted: Instant) {
-        // The events of a batch share a body, so each is charged its part.
-        let bytes = job.event.delivery.body.len() / Arc::strong_count(&job.event.delivery);
-        self.bytes += bytes;
-        self.held.insert(job.lease, Held { granted, bytes, handler: None });
+    pub fn insert(&mut self, jobs: &[Job], granted: Instant) {
+        for batch in jobs.chunk_by(|a, b| Arc::ptr_eq(&a.event.delivery, &b.event.delivery)) {
+            let bytes = Arc::new(batch[0].event.delivery.body.len());
+            self.bytes += *bytes;
+            for job in batch {
+                self.held.insert(job.lease, Held { granted, bytes: bytes.clone(), handler: None });
+            }
+        }
     }
 
     pub fn is_live(&self, lease: &Lease, now: Instant) -> bool {
@@ -69,7 +73,7 @@ impl Leases {
     /// Lets go of a lease, and stops its handler if that is still running.
     pub fn remove(&mut self, lease: &Lease) {
         let Some(held) = self.held.remove(lease) else { return };
-        self.bytes -= held.bytes;
+        self.bytes -= Arc::into_inner(held.bytes).unwrap_or(0);
         if let Some(handler) = held.handler.filter(|handler| !handler.is_finished()) {
             tracing::warn!(serial = lease.serial.0, "lost a lease; stopping its handler");
             handler.abort();

@@ -81,3 +81,11 @@ async fn a_host_with_its_own_broker_handles_each_event_once() {
     let redis = redis_server::Server::start(&[]).await;
     handles_each_event_once("own_broker", ("REDIS_URL", &redis.url())).await;
 }
+
+#[tokio::test]
+async fn the_servers_run_on_postgres_by_url() {
+    for name in ["axum_server", "actix_server"] {
+        let database = crate::postgres::Scratch::new().await;
+        handles_each_event_once(name, ("DATABASE_URL", &database.url)).await;
+    }
+}

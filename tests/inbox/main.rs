@@ -5,6 +5,8 @@ mod examples;
 mod fixtures;
 mod own_broker;
 mod own_queue;
+#[path = "../support/postgres.rs"]
+mod postgres;
 #[path = "../support/redis.rs"]
 mod redis_server;
 mod retries;

@@ -42,14 +42,14 @@ impl Queue for Memory {
             let source = &demand.sources[share.source].source;
             for _ in 0..share.events {
                 let Some(serial) = state.schedule.first_ready(source, &share.tenant) else { break };
-                let Some(job) = state.lease(serial, after(now, demand.lease)) else { break };
-                if deliveries.insert(Arc::as_ptr(&job.event.delivery)) {
-                    bytes += job.event.delivery.body.len();
+                let delivery = &state.events[&serial].event.delivery;
+                if deliveries.insert(Arc::as_ptr(delivery)) {
+                    if bytes >= demand.bytes.max(1) {
+                        return Ok(jobs);
+                    }
+                    bytes += delivery.body.len();
                 }
-                jobs.push(job);
-                if bytes >= demand.bytes {
-                    return Ok(jobs);
-                }
+                jobs.extend(state.lease(serial, after(now, demand.lease)));
             }
         }
         Ok(jobs)

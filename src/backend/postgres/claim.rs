@@ -80,8 +80,11 @@ static LEASE: LazyLock<String> = LazyLock::new(|| {
          ), taken AS (
              SELECT array_agg(serial) AS serials, COUNT(*) <= 8 AND MAX(total) <= 32768 AS small,
                  set_config('synchronous_commit', 'off', TRUE)
-             FROM (SELECT *, SUM(bytes::INT) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM found) f
-             WHERE total - bytes < $5
+             FROM (
+                 SELECT *, MIN(total) FILTER (WHERE total >= $5) OVER () AS enough
+                 FROM (SELECT *, SUM(bytes::INT) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM found) f
+             ) f
+             WHERE total <= COALESCE(enough, total)
          ), p AS (
              UPDATE oncebox_pending
              SET state = 'leased', token = $6 | (line IS NOT NULL)::INT, due = oncebox_now($1) + $7

@@ -89,6 +89,7 @@ fn find_jobs(commit: &Commit, demand: &Demand) -> StoreResult<Vec<Job>> {
             let serial = row.take()?;
             let delivery = match deliveries.get(&serial) {
                 Some(shared) => shared.clone(),
+                None if bytes >= demand.bytes.max(1) => return Ok(jobs),
                 None => {
                     let read = |row: &rusqlite::Row| Ok(stored::delivery(&mut Fields::of(row)));
                     let delivery = read_delivery.query_row([serial], read)??;
@@ -97,9 +98,6 @@ fn find_jobs(commit: &Commit, demand: &Demand) -> StoreResult<Vec<Job>> {
                 }
             };
             jobs.push(stored::job(row, token, delivery)?);
-            if bytes >= demand.bytes {
-                return Ok(jobs);
-            }
         }
     }
     Ok(jobs)
