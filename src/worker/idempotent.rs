@@ -12,8 +12,9 @@ use crate::store::{Claim, DedupStore, Key};
 
 /// Makes a handler safe behind the host's own broker, which may deliver an event many times.
 ///
-/// An event that has succeeded is not handled again for 90 days, and two copies never run at
-/// once. One that failed or was cut short runs again, with its [steps](Context::once) still done.
+/// An event that has succeeded is not handled again for 90 days, or its [`Event::dedup_for`], and
+/// two copies never run at once.
+/// One that failed or was cut short runs again, with its [steps](Context::once) still done.
 ///
 /// ```
 /// # tokio::runtime::Runtime::new().unwrap().block_on(async {
@@ -77,15 +78,18 @@ impl Idempotent {
         let scope = self.scope.clone().and(&event.source).and_optional(event.tenant.as_ref());
         let claim = Claim { keep_for: Some(keep_for), ..Claim::new(scope.and(&id)) };
         let steps = Steps { store: Some(self.store.clone()), lease: claim.lease, tripwire: None };
-        let ctx = Context::new(Origin::Broker { event, scope: claim.key.clone(), keep_for }, steps);
 
         // A handler may always run again: doubt is its steps' business. So its failure is kept
         // from the guard, and reaches the broker with its own class.
         let mut failure = None;
         let guard = Effect::new(id, claim, Duration::MAX);
-        let outcome = guard.run(&*self.store, |_| async {
-            failure = self.handler.handle(ctx).await.err();
-            if failure.is_some() { Err(Failure::retry("failed")) } else { Ok(Bytes::new()) }
+        let outcome = guard.run(&*self.store, |run| async {
+            // Under the run's key, because a later event may take over an id that has expired.
+            let scope = guard.claim.key.clone().and(run.key);
+            let origin = Origin::Broker { event, scope, keep_for: self.keep_for };
+            failure = self.handler.handle(Context::new(origin, steps)).await.err();
+            // A record in doubt does not expire, so every retry finds the same steps.
+            if failure.is_some() { Err(Failure::unknown("failed")) } else { Ok(Bytes::new()) }
         });
         let outcome = outcome.await;
         failure.map_or(outcome.map(drop), |failure| Err(failure.into_error()))

@@ -46,3 +46,20 @@ async fn a_copy_is_told_later_while_another_runs_and_takes_over_when_it_dies() {
     copy().await.unwrap();
     assert_eq!(seen.all().len(), 2);
 }
+
+#[tokio::test]
+async fn steps_outlast_a_short_lived_id_until_their_event_has_succeeded() {
+    async fn handle(State(seen): State<Seen>, ctx: Context) -> Result<(), Failure> {
+        ctx.once("step", async |_| anyhow::Ok(seen.push("step"))).await?;
+        if seen.push("handler") == 2 { Err(Failure::retry("down")) } else { Ok(()) }
+    }
+    let (store, seen) = (Memory::new(), Seen::default());
+    let consumer = Idempotent::with_state(store.clone(), seen.clone(), handle);
+    let mut digest = event("shop", "a", "paid");
+    digest.dedup_for = Some(HOUR);
+    for succeeds in [false, true, true] {
+        assert_eq!(consumer.handle(digest.clone()).await.is_ok(), succeeds);
+        store.clock().advance(HOUR * 2);
+    }
+    assert_eq!(seen.all(), ["step", "handler", "handler", "step", "handler"]);
+}
