@@ -87,6 +87,10 @@ impl<'a> Location<'a> {
             _ if rest.starts_with("//") => Err(StoreError::new(format!(
                 "{scheme:?} is not a kind of store: give a file path, `sqlite:PATH` or `postgres://…`"
             ))),
+            // Taken for a file's name, it would be printed, and would collect acked events.
+            _ if ["://", "host=", "password="].iter().any(|sign| url.contains(sign)) => Err(
+                StoreError::new("this looks like a connection string: write it as `postgres://…`"),
+            ),
             _ => Ok(Self::File(url)),
         }
     }

@@ -110,9 +110,9 @@ impl Inbox {
         page: &[Fetched],
     ) -> StoreResult<Vec<Result<Vec<Admission>, ImportError>>> {
         let page = self.vet_all(source, page).await?;
-        // Writes that run at once may land in any order, which matters where there is no version.
-        let by_arrival = |event: &Event| event.order.is_some() && event.version().is_none();
-        let at_once = if page.iter().flatten().flatten().any(by_arrival) { 1 } else { 256 };
+        // Writes that run at once may land in any order, which decides between equal versions.
+        let ordered = |event: &Event| event.order.is_some();
+        let at_once = if page.iter().flatten().flatten().any(ordered) { 1 } else { 256 };
         let store = async |events| match events {
             Ok(events) => self.engine.queue.enqueue(events).await.map(Ok),
             Err(refusal) => Ok(Err(refusal)),

@@ -212,6 +212,8 @@ async fn urls_open_the_same_file_and_bad_ones_say_why() {
         ("sqlite::memory:".to_owned(), "needs a file"),
         (String::new(), "needs a file"),
         ("mysql://user:hunter2@db/app".into(), "\"mysql\" is not a kind of store"),
+        ("host=db password=hunter2".into(), "connection string"),
+        ("jdbc:postgresql://user:hunter2@db/app".into(), "connection string"),
         (format!("{path}.typo"), "no such file"),
         (format!("{path}.txt"), "not a database"),
         (format!("{path}.empty"), "no oncebox tables"),

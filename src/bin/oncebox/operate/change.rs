@@ -72,6 +72,9 @@ async fn agree(
     }
     if events > 0 {
         console.confirm(&format!("{verb} {events} events"))?;
+    } else {
+        // Nobody has agreed to a change of those that come to match meanwhile.
+        filter.serials = Some(Vec::new());
     }
     Ok(None)
 }
