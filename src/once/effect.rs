@@ -26,6 +26,8 @@ pub(crate) struct Effect {
 const COMPLETION_WAITS: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_secs(1), Duration::from_secs(4)];
 
+const RELEASE_TRIES: usize = 3;
+
 impl Effect {
     pub fn new(name: Label, claim: Claim, key_lifetime: Duration) -> Self {
         Self { name, claim, key_lifetime, when_not_done: Release::NotDone }
@@ -65,8 +67,7 @@ impl Effect {
         F: Future<Output = Result<Bytes, Failure>>,
     {
         let started = Instant::now();
-        let standing = store.acquire(&self.claim).await.map_err(|e| self.store_failed(e))?;
-        let run = match self.admit(standing) {
+        let run = match self.admit(self.acquire(store).await?) {
             Continue(run) => run,
             Break(answer) => return answer,
         };
@@ -86,6 +87,18 @@ impl Effect {
             result = work => result,
             never = self.keep_renewing(store) => match never {},
         }
+    }
+
+    async fn acquire(&self, store: &(impl DedupStore + ?Sized)) -> Result<Standing, Error> {
+        let standing = store.acquire(&self.claim).await;
+        // A store that was too slow may still take the claim, whose lapse would then put in doubt
+        // an effect that never started.
+        for _ in 0..RELEASE_TRIES {
+            if standing.is_ok() || store.release(&self.claim, self.when_not_done).await.is_ok() {
+                break;
+            }
+        }
+        standing.map_err(|error| self.store_failed(error))
     }
 
     /// Goes on with the run, or breaks with the answer that stands in for it.

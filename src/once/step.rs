@@ -3,6 +3,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
+use super::Effect;
 use crate::event::Label;
 use crate::store::{Claim, Key};
 
@@ -79,6 +80,12 @@ impl Step {
     #[must_use]
     pub fn keep_for(self, duration: Duration) -> Self {
         Self { keep_for: Some(duration), ..self }
+    }
+
+    /// A guard that runs however long the step has been in doubt.
+    pub(crate) fn overriding_guard(self, tenant: Option<&Label>, scope: Key) -> Effect {
+        let claim = self.claim(tenant, scope);
+        Effect::new(self.name, claim, Duration::MAX)
     }
 
     /// The step's claim: under its business key if it has one, otherwise under `scope`.

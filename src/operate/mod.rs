@@ -18,6 +18,7 @@
 mod health;
 mod remove;
 mod replay;
+mod steps;
 mod text;
 mod time;
 

@@ -150,3 +150,18 @@ async fn once_stands_alone() {
     let misread = once(&store, charge(500), async |_| anyhow::Ok(true)).await.unwrap_err();
     assert_eq!((misread.kind(), misread.class()), (ErrorKind::Value, Some(Class::Never)));
 }
+
+#[tokio::test]
+async fn an_operator_can_confirm_a_step_in_doubt() {
+    let (kit, inbox, keys) = with_step(Step::new("pay").without_key(), |_| Err("reset".into()));
+    deliver(&kit, "a", "paid").await;
+    kit.run_to_end().await;
+    let (operator, serial) = (inbox.operator().unwrap(), kit.history("a").await.record.serial);
+    let typo = operator.confirm_step(serial, "pya", &()).await.unwrap_err();
+    assert!(typo.to_string().contains("not in doubt"), "{typo}");
+    operator.confirm_step(serial, "pay", &()).await.unwrap();
+    inbox.replay(Replay::new(Filter::all())).await.unwrap();
+    kit.run_to_end().await;
+    kit.assert_succeeded("a").await;
+    assert_eq!(keys.all().len(), 1);
+}
