@@ -36,6 +36,7 @@ pub mod admin;
 mod backend;
 mod body;
 mod clock;
+mod credential;
 mod event;
 pub mod idempotency;
 mod inbox;

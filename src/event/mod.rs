@@ -71,7 +71,7 @@ impl Event {
 pub struct Delivery {
     /// The headers, without those that carry credentials.
     pub headers: Headers,
-    /// The URL's query, kept only where the provider signs it: other queries may hold secrets.
+    /// The URL's query, where the provider signs it, without the pairs named like credentials.
     pub query: Option<String>,
     /// The body, byte for byte.
     #[serde(with = "base64_bytes")]

@@ -1,22 +1,11 @@
 //! Keeping credentials out of what is stored and printed.
 
+pub(super) use crate::credential::{names_credential, plain};
+
 const MASK: &str = "***";
 const MAX_TEXT_BYTES: usize = 500;
 /// Hiding anything shorter wherever it occurs would garble ordinary words.
 const SHORTEST_SECRET: usize = 6;
-
-/// A field's name without its case and punctuation, so that `API-Key` is `api_key`.
-pub(super) fn plain(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
-}
-
-/// Whether a header or query parameter of this name says who is asking.
-pub(super) fn names_credential(name: &str) -> bool {
-    let name = plain(name);
-    "key token secret password signature sig hmac auth authorization cookie credential credentials"
-        .split(' ')
-        .any(|ending| name.ends_with(ending))
-}
 
 /// `text` without any of `secrets`.
 pub(super) fn without(text: &str, secrets: &[String]) -> String {

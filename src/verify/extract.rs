@@ -10,6 +10,7 @@ use super::check::Coverage;
 use super::field::Node;
 use super::rules::Rules;
 use super::{Nonce, Reading, Verified, json};
+use crate::credential::names_credential;
 use crate::{Authenticated, Event, Label};
 
 /// A longer batch is stored whole, so that tiny items cannot multiply into gigabytes of events.
@@ -97,7 +98,11 @@ impl Rules {
 
     fn signed_query(&self, whole: &Reading<'_>) -> Option<String> {
         if self.signs_url() {
-            return self.url.as_ref()?.query(whole.request.uri).map(String::from);
+            // Hosts put tokens of their own in the URLs that they register.
+            let pairs = self.url.as_ref()?.query(whole.request.uri)?.split('&');
+            let harmless =
+                pairs.filter(|pair| !names_credential(pair.split('=').next().unwrap_or(pair)));
+            return Some(harmless.collect::<Vec<_>>().join("&"));
         }
         self.also_signed.iter().find_map(|field| {
             let Node::Query(name) = &field.0 else { return None };

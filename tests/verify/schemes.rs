@@ -219,3 +219,29 @@ fn a_tenant_is_covered_only_where_it_is_signed() {
         assert!(verified.events()[0].delivery.authenticated.tenant);
     }
 }
+
+#[test]
+fn a_token_in_a_signed_url_is_not_stored() {
+    use oncebox::verify::{Draft, Outcome, Verifier};
+
+    let scheme = oncebox::providers::scheme("square").unwrap();
+    let square =
+        scheme.public_url("https://example.com/hook?shop=1&token=S").with_secrets("key").unwrap();
+    let now = std::time::SystemTime::now();
+    let request = square.sign(&Draft::new("{}", now)).unwrap();
+    let Ok(Outcome::Verified(verified)) = square.verify((&request).into(), now) else { panic!() };
+    assert_eq!(verified.events()[0].delivery.query.as_deref(), Some("shop=1"));
+}
+
+#[test]
+fn gitlabs_signed_id_cannot_be_moved_out_of_its_dedup_key() {
+    use oncebox::verify::{Draft, Verifier};
+
+    let gitlab = oncebox::providers::gitlab("whsec_c2VjcmV0IHNlY3JldCBzZWNyZXQgc2VjcmV0").unwrap();
+    let now = std::time::SystemTime::now();
+    let mut request = gitlab.sign(&Draft::new("{}", now)).unwrap();
+    assert!(gitlab.verify((&request).into(), now).is_ok());
+    let id = request.headers_mut().remove("webhook-id").unwrap();
+    request.headers_mut().insert("svix-id", id);
+    assert!(gitlab.verify((&request).into(), now).is_err());
+}

@@ -94,7 +94,12 @@ pub fn gitlab(scheme: Scheme) -> Scheme {
         .signature(token)
         .id(Field::header("Idempotency-Key"))
         .kind(kind.clone());
-    v1(scheme).id(id).kind(kind).retry_horizon(Duration::ZERO).quirks(GitLab { plain })
+    // The first id declared is the one that is signed, so it must not fall back on `svix-id`.
+    v1(scheme.id(Field::header("webhook-id")))
+        .id(id)
+        .kind(kind)
+        .retry_horizon(Duration::ZERO)
+        .quirks(GitLab { plain })
 }
 
 /// Each secret selects its own mode, so that both can be live while a hook moves to signing.
