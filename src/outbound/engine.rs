@@ -247,6 +247,10 @@ impl Engine<'_, '_> {
             return Ok(Step::Send);
         }
         let state = &self.trail.state;
+        // Waiting for a lookup spends no attempt of a handler's, so this round has to.
+        if !state.in_doubt() && self.schedule.is_spent_by(state.tries) {
+            return Ok(Step::Stop(if denied { Class::Never } else { Class::Retry }));
+        }
         let futile = matches!(state.verdict, Some(Verdict::Stuck | Verdict::Never));
         if !state.in_doubt() || (!futile && self.may_send(state, self.trail.now)) {
             if !rested {

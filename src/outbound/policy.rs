@@ -190,6 +190,11 @@ impl<'a> Schedule<'a> {
         asked <= self.policy.patience.min(self.time_to_spare())
     }
 
+    /// Whether an operation with this many tries has had all the retries of one call.
+    pub fn is_spent_by(&self, tries: u32) -> bool {
+        self.policy.backoff.wait_after(tries, &mut rand::rng()).is_none()
+    }
+
     /// The next backoff, or the first once there are no more.
     pub fn backoff(&self) -> Duration {
         let wait_after = |failures| self.policy.backoff.wait_after(failures, &mut rand::rng());

@@ -86,7 +86,7 @@ impl Transport for Reqwest {
         if !body.is_empty() {
             request = request
                 .body(Body::wrap(Timely { body: Full::new(body), deadline: deadline.clone() }));
-        } else if !head.method.is_idempotent() {
+        } else if !head.method.is_idempotent() || head.method == http::Method::PUT {
             // Without it, some servers answer 411.
             request = request.header(http::header::CONTENT_LENGTH, 0);
         }
