@@ -96,12 +96,22 @@ impl Budget {
         }
     }
 
+    /// Takes back the bytes of a [detached](Share::detach) share.
+    pub fn give_back(&self, bytes: usize) {
+        self.ledger().held -= bytes;
+    }
+
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Share<'_> {
+    /// For a body that outlives its request: the bytes stay held until they are given back.
+    pub fn detach(mut self) -> usize {
+        std::mem::take(&mut self.bytes)
+    }
+
     /// Awaits what the sender controls, unless the memory is needed for another request first.
     pub async fn wait_for<T>(&mut self, work: impl Future<Output = T>) -> Result<T, BodyError> {
         self.wait(false, work).await

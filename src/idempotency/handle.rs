@@ -64,8 +64,8 @@ impl Idempotency {
     {
         let respond = async {
             let (parts, body) = request.into_parts();
-            let (body, _share) =
-                self.0.budget.read(&parts.headers, body, self.0.body_limit).await?;
+            let (body, share) = self.0.budget.read(&parts.headers, body, self.0.body_limit).await?;
+            let body = Bytes::from_owner(Charged { body, bytes: share.detach(), to: self.clone() });
             let claim = self.0.claim(caller, verify::Request::from_parts(&parts, &body))?;
             let request = Request::from_parts(parts, body);
             match claim {
@@ -149,5 +149,25 @@ impl Idempotency {
         if let Some(held_back) = self.0.log.admit(topic) {
             tracing::warn!(key = %claim.key, %cause, held_back, "an idempotent request is in trouble");
         }
+    }
+}
+
+/// A body that counts against the budget for as long as it lives, since its handler runs on when
+/// the client has gone.
+struct Charged {
+    body: Bytes,
+    bytes: usize,
+    to: Idempotency,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+impl Drop for Charged {
+    fn drop(&mut self) {
+        self.to.0.budget.give_back(self.bytes);
     }
 }

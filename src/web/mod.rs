@@ -19,3 +19,13 @@ pub use limit::{RateLimit, RateLimited, RequestHead};
 pub use receive::InboxService;
 #[cfg(any(feature = "axum", feature = "actix"))]
 pub use receive::{Answer, Webhook};
+
+/// A nested axum router sees `/a/pay` and `/b/pay` alike as `/pay`, but they are different requests.
+#[cfg(feature = "tower")]
+fn uri_as_sent(parts: &http::request::Parts) -> &http::Uri {
+    #[cfg(feature = "axum")]
+    if let Some(axum::extract::OriginalUri(uri)) = parts.extensions.get() {
+        return uri;
+    }
+    &parts.uri
+}

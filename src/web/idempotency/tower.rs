@@ -3,8 +3,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
-use http::request::Parts;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use http_body::Body;
 use http_body_util::{Either, Full};
 use tower_layer::Layer;
@@ -51,7 +50,7 @@ where
         let mut inner = std::mem::replace(&mut self.inner, spare);
         let idempotency = self.guard.idempotency.clone();
 
-        let sent = uri_as_sent(&parts);
+        let sent = crate::web::uri_as_sent(&parts).clone();
         let routed = std::mem::replace(&mut parts.uri, sent);
         let handler = move |mut request: Request<Bytes>| {
             *request.uri_mut() = routed;
@@ -62,15 +61,6 @@ where
             Ok(response.await?.map(Either::Right))
         })
     }
-}
-
-/// A nested axum router sees `/a/pay` and `/b/pay` alike as `/pay`, but they are different requests.
-fn uri_as_sent(parts: &Parts) -> Uri {
-    #[cfg(feature = "axum")]
-    if let Some(axum::extract::OriginalUri(uri)) = parts.extensions.get() {
-        return uri.clone();
-    }
-    parts.uri.clone()
 }
 
 #[cfg(feature = "axum")]

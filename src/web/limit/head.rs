@@ -27,7 +27,7 @@ impl<'a> RequestHead<'a> {
     pub fn path(&self) -> &'a str {
         match self.0 {
             #[cfg(feature = "tower")]
-            Framework::Tower(parts) => parts.uri.path(),
+            Framework::Tower(parts) => crate::web::uri_as_sent(parts).path(),
             #[cfg(feature = "actix")]
             Framework::Actix(request) => request.path(),
         }
