@@ -137,6 +137,8 @@ pub struct Tally {
     pub lone_runs: u32,
     /// The sum of the waits that spent no attempt.
     pub deferred: Duration,
+    /// The part of that, since a handler last ran, that was spent waiting for other code.
+    pub passed_on: Duration,
 }
 
 /// What became of a leased event.

@@ -52,13 +52,14 @@ impl Policy {
         prospect: Prospect,
         attempt: Attempt,
     ) -> (Tally, Next) {
-        let mut tally = Tally { expiries: 0, lone_runs: 0, ..before };
-        let mut defer = |wait: Duration, deadline| {
-            tally.deferred = tally.deferred.saturating_add(wait);
-            (tally.deferred <= deadline).then_some(wait)
-        };
+        let mut tally = Tally { expiries: 0, lone_runs: 0, passed_on: Duration::ZERO, ..before };
         let look_again =
-            (before.deferred / 4).clamp(Duration::from_secs(1), Duration::from_mins(1));
+            (before.passed_on / 4).clamp(Duration::from_secs(1), Duration::from_mins(1));
+        let mut pass_on = |deadline| {
+            tally.passed_on = before.passed_on.saturating_add(look_again);
+            tally.deferred = before.deferred.saturating_add(look_again);
+            (tally.passed_on <= deadline).then_some(look_again)
+        };
         let delay = match prospect {
             Prospect::Final => None,
             Prospect::Retry => {
@@ -69,13 +70,13 @@ impl Policy {
                 // The floor grows, so that asking for no wait at all can neither spin nor fill the
                 // history before the deadline.
                 let floor = (before.deferred / 64).max(Duration::from_millis(100));
-                defer(asked.max(floor), self.later_deadline)
+                tally.deferred = before.deferred.saturating_add(asked.max(floor));
+                (tally.deferred <= self.later_deadline).then_some(asked.max(floor))
             }
-            Prospect::Deploy => defer(look_again, self.deploy_grace),
-            Prospect::Peer => defer(look_again, self.later_deadline),
+            Prospect::Deploy => pass_on(self.deploy_grace),
+            Prospect::Peer => pass_on(self.later_deadline),
         };
         let Some(delay) = delay else { return (tally, Next::End(attempt)) };
-        let passed_on = matches!(prospect, Prospect::Deploy | Prospect::Peer);
         let next = Next::Wait {
             delay,
             // A type that nobody handles must not hold up the types that somebody does.
@@ -84,7 +85,7 @@ impl Policy {
                 (Prospect::Deploy, Outcome::Unhandled)
             ),
             // One entry says why it is waiting; more would say nothing new.
-            attempt: (!passed_on || before.deferred.is_zero()).then_some(attempt),
+            attempt: (tally.passed_on.is_zero() || before.passed_on.is_zero()).then_some(attempt),
         };
         (tally, next)
     }

@@ -68,3 +68,16 @@ async fn a_type_that_nobody_handles_does_not_hold_up_its_key() {
     kit.assert_succeeded("known").await;
     kit.assert_status("strange", Status::Waiting).await;
 }
+
+#[tokio::test]
+async fn time_spent_on_later_leaves_the_deploy_grace_whole() {
+    let store = Memory::new();
+    let busy = async || Err(oncebox::Failure::later(HOUR, "busy"));
+    let (new, _) = kit(Inbox::builder(store.clone()).on("shop", "new", busy));
+    let (old, _) = kit(Inbox::builder(store.clone()).on("shop", "old", async || ()));
+    put(&store, [event("shop", "a", "new")]).await;
+    new.drain().await;
+    old.advance(HOUR);
+    assert_eq!(old.drain().await, 1);
+    old.assert_status("a", Status::Waiting).await;
+}

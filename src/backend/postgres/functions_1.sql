@@ -274,8 +274,8 @@ END $$;
 CREATE FUNCTION oncebox_settle(
     skew BIGINT, serials BIGINT[], tokens BIGINT[], lined BIGINT[], moves TEXT[], delays BIGINT[],
     new_failures BIGINT[], new_expiries BIGINT[], new_lone_runs BIGINT[], new_deferred BIGINT[],
-    statuses TEXT[], started_ats BIGINT[], tooks BIGINT[], outcomes TEXT[], replays BIGINT[],
-    causes TEXT[], errors TEXT[]
+    new_passed_on BIGINT[], statuses TEXT[], started_ats BIGINT[], tooks BIGINT[], outcomes TEXT[],
+    replays BIGINT[], causes TEXT[], errors TEXT[]
 ) RETURNS SETOF BIGINT LANGUAGE plpgsql AS $$
 DECLARE
     now     BIGINT;
@@ -300,9 +300,10 @@ BEGIN
         RETURN QUERY
         WITH kept AS (
             UPDATE oncebox_pending p
-            SET (history, failures, expiries, lone_runs, deferred, state, due, token) = (
+            SET (history, failures, expiries, lone_runs, deferred, passed_on, state, due, token) = (
                 SELECT p.history + (outcomes[i] IS NOT NULL)::INT,
                     new_failures[i], new_expiries[i], new_lone_runs[i], new_deferred[i],
+                    new_passed_on[i],
                     CASE WHEN moves[i] = 'hold' THEN 'leased' WHEN moves[i] = 'aside' THEN 'aside'
                         WHEN p.line IS NOT NULL THEN 'blocked'
                         WHEN delays[i] = 0 THEN 'ready' ELSE 'delayed' END,

@@ -59,6 +59,7 @@ CREATE TABLE oncebox_pending (
     expiries  BIGINT NOT NULL DEFAULT 0,
     lone_runs BIGINT NOT NULL DEFAULT 0,
     deferred  BIGINT NOT NULL DEFAULT 0,
+    passed_on BIGINT NOT NULL DEFAULT 0,
     line      TEXT COLLATE "C", -- source, tenant and ordering key
     version   BIGINT,
     delivery  BIGINT, -- with the size of its body, to spare a claim two look-ups; null in a replay

@@ -42,7 +42,7 @@ pub(super) async fn settle(
 fn settlement(all: &[&Settlement], skew: i64) -> Query {
     let lined = all.iter().filter(|one| one.lease.token & LINED != 0);
     let call = "SELECT * FROM oncebox_settle(
-        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)";
+        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)";
     sqlx::query(call)
         .bind(skew)
         .bind(each(all, |one| one.lease.serial.0))
@@ -62,6 +62,7 @@ fn settlement(all: &[&Settlement], skew: i64) -> Query {
         .bind(each(all, |one| i64::from(one.tally.expiries)))
         .bind(each(all, |one| i64::from(one.tally.lone_runs)))
         .bind(each(all, |one| micros(one.tally.deferred)))
+        .bind(each(all, |one| micros(one.tally.passed_on)))
         .bind(each(all, |one| Some(one.next.attempt()?.outcome.final_status().as_str())))
         .bind(each(all, |one| Some(unix_micros(one.next.attempt()?.started_at))))
         .bind(each(all, |one| Some(micros(one.next.attempt()?.took))))

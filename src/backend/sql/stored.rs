@@ -44,7 +44,8 @@ pub fn event(row: &mut Fields, delivery: Arc<Delivery>) -> StoreResult<(SystemTi
 }
 
 /// Of `oncebox_pending p`, to be followed by [`EVENT`].
-pub const JOB: &str = "p.serial, p.failures, p.expiries, p.lone_runs, p.deferred, p.replay,
+pub const JOB: &str = "p.serial, p.failures, p.expiries, p.lone_runs, p.deferred, p.passed_on,
+    p.replay,
     CASE WHEN p.replay > 0 THEN (SELECT redo FROM oncebox_replays r WHERE r.id = p.replay) END,
     CASE WHEN p.version IS NULL THEN 0 WHEN EXISTS (
         SELECT 1 FROM oncebox_attempts newer
@@ -62,6 +63,7 @@ pub fn job(row: &mut Fields, token: i64, delivery: Arc<Delivery>) -> StoreResult
         expiries: row.take()?,
         lone_runs: row.take()?,
         deferred: row.take()?,
+        passed_on: row.take()?,
     };
     let rerun = match row.take()? {
         ReplayId(0) => row.take::<Option<&str>>().map(|_| None)?,

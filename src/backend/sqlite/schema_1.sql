@@ -48,6 +48,7 @@ CREATE TABLE oncebox_pending (
     expiries  INTEGER NOT NULL DEFAULT 0,
     lone_runs INTEGER NOT NULL DEFAULT 0,
     deferred  INTEGER NOT NULL DEFAULT 0,
+    passed_on INTEGER NOT NULL DEFAULT 0,
     line      TEXT,                       -- source, tenant and ordering key
     version   INTEGER
 );

@@ -88,13 +88,21 @@ pub(super) fn settle(commit: &mut Commit, settlements: &[Settlement]) -> StoreRe
 }
 
 fn store_tally(commit: &Commit, serial: i64, tally: &Tally, leased: &Leased) -> StoreResult<()> {
-    let Tally { failures, expiries, lone_runs, deferred } = *tally;
+    let Tally { failures, expiries, lone_runs, deferred, passed_on } = *tally;
     let mut update = commit.db.prepare_cached(
         "UPDATE oncebox_pending
-         SET history = ?2, failures = ?3, expiries = ?4, lone_runs = ?5, deferred = ?6
+         SET history = ?2, failures = ?3, expiries = ?4, lone_runs = ?5, deferred = ?6, passed_on = ?7
          WHERE serial = ?1",
     )?;
-    update.execute((serial, leased.history, failures, expiries, lone_runs, micros(deferred)))?;
+    update.execute((
+        serial,
+        leased.history,
+        failures,
+        expiries,
+        lone_runs,
+        micros(deferred),
+        micros(passed_on),
+    ))?;
     Ok(())
 }
 

@@ -170,8 +170,13 @@ async fn an_extended_lease_lives_on(queue: &impl Queue) {
     settle(queue, &job, success()).await;
 }
 
-const TALLY: Tally =
-    Tally { failures: 3, expiries: 2, lone_runs: 1, deferred: Duration::from_secs(7) };
+const TALLY: Tally = Tally {
+    failures: 3,
+    expiries: 2,
+    lone_runs: 1,
+    deferred: Duration::from_secs(7),
+    passed_on: Duration::from_secs(5),
+};
 
 async fn a_wait_is_kept_and_the_tally_with_it(queue: &impl Queue) {
     put(queue, event("a")).await;
