@@ -38,8 +38,8 @@ struct State {
     /// The event that holds each source, tenant and id.
     ids: HashMap<(Label, Option<Label>, Label), Serial>,
     schedule: schedule::Schedule,
-    /// The highest version that has ever succeeded, by ordering key.
-    newest: HashMap<Key, i64>,
+    /// The versions that had succeeded when a replay reopened them, by ordering key.
+    reopened: HashMap<Key, BTreeSet<(i64, Serial)>>,
     /// The versions that stand succeeded, by ordering key.
     succeeded: HashMap<Key, BTreeSet<(i64, Serial)>>,
     /// Only the running totals are kept here; the other counts are taken when asked for.

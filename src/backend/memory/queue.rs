@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -123,8 +123,10 @@ impl State {
 
     fn is_stale(&self, event: &Event, replayed: bool) -> bool {
         let Some((key, version)) = Key::of_order(event).zip(event.version()) else { return false };
-        let standing = || self.succeeded.get(&key)?.last().map(|(newest, _)| newest);
-        (if replayed { standing() } else { self.newest.get(&key) }) > Some(&version)
+        let has_newer = |versions: Option<&BTreeSet<(i64, Serial)>>| {
+            versions.and_then(BTreeSet::last).is_some_and(|&(newest, _)| newest > version)
+        };
+        has_newer(self.succeeded.get(&key)) || !replayed && has_newer(self.reopened.get(&key))
     }
 
     /// `None` if the lease is not live.
@@ -156,8 +158,6 @@ impl State {
                     activity.succeeded += 1;
                     self.totals(&source).succeeded += 1;
                     if let Some((key, version)) = order_key.clone().zip(version) {
-                        let newest = self.newest.entry(key.clone()).or_insert(version);
-                        *newest = version.max(*newest);
                         self.succeeded.entry(key).or_default().insert((version, serial));
                     }
                 }

@@ -47,7 +47,9 @@ impl State {
         let mut newest = HashMap::new();
         for (mut place, (serial, event)) in (0..).zip(selected) {
             if let Some((key, version)) = Key::of_order(&event).zip(event.version()) {
-                self.succeeded.entry(key.clone()).or_default().remove(&(version, serial));
+                let success =
+                    self.succeeded.entry(key.clone()).or_default().take(&(version, serial));
+                self.reopened.entry(key.clone()).or_default().extend(success);
                 // One that arrived after a newer one must not be replayed after it too.
                 match newest.entry(key).or_insert(version) {
                     newer if *newer > version => place = 0,

@@ -162,6 +162,9 @@ impl State {
             removed += 1;
         }
         self.ids.retain(|_, serial| self.events.contains_key(serial));
+        for versions in self.reopened.values_mut() {
+            versions.retain(|(_, serial)| self.events.contains_key(serial));
+        }
         removed
     }
 }

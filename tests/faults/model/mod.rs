@@ -118,7 +118,7 @@ impl<S: Store> Trial<S> {
         for job in &jobs {
             let place = due.iter().position(|&serial| serial == job.lease.serial);
             due.remove(place.unwrap_or_else(|| panic!("{job:?} is not among {due:?}")));
-            assert_eq!(job.stale, self.model.is_stale(&job.event), "{job:?}");
+            assert_eq!(job.stale, self.model.is_stale(&job.event, job.rerun.is_some()), "{job:?}");
             let entry = self.model.entries.get_mut(&job.lease.serial).unwrap();
             let replay = job.rerun.as_ref().map(|rerun| rerun.id);
             assert_eq!((&job.event, job.tally, replay), (&entry.event, entry.tally, entry.replay));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use oncebox::store::{Attempt, Lease, Next, Part, ReplayId, Serial, Settlement, Tally};
+use oncebox::store::{Attempt, Lease, Next, Outcome, Part, ReplayId, Serial, Settlement, Tally};
 use oncebox::{Event, Label, Status};
 
 #[derive(Default)]
@@ -99,8 +99,10 @@ impl Reference {
         due.map(|(&serial, _)| serial).collect()
     }
 
-    pub fn is_stale(&self, event: &Event) -> bool {
-        let succeeded = self.entries.values().filter(|it| it.has_succeeded()).map(|it| &it.event);
+    pub fn is_stale(&self, event: &Event, replayed: bool) -> bool {
+        let ever = |it: &Entry| it.attempts.iter().any(|one| one.outcome == Outcome::Succeeded);
+        let counts = |it: &&Entry| if replayed { it.has_succeeded() } else { ever(it) };
+        let succeeded = self.entries.values().filter(counts).map(|it| &it.event);
         version(event).is_some()
             && succeeded
                 .chain(&self.forgotten)
