@@ -296,10 +296,10 @@ END $$;
 
 
 --
--- Name: oncebox_settle(bigint, bigint[], bigint[], bigint[], text[], bigint[], bigint[], bigint[], bigint[], bigint[], text[], bigint[], bigint[], text[], bigint[], text[], text[]); Type: FUNCTION; Schema: public; Owner: -
+-- Name: oncebox_settle(bigint, bigint[], bigint[], bigint[], text[], bigint[], bigint[], bigint[], bigint[], bigint[], bigint[], text[], bigint[], bigint[], text[], bigint[], text[], text[]); Type: FUNCTION; Schema: public; Owner: -
 --
 
-CREATE FUNCTION public.oncebox_settle(skew bigint, serials bigint[], tokens bigint[], lined bigint[], moves text[], delays bigint[], new_failures bigint[], new_expiries bigint[], new_lone_runs bigint[], new_deferred bigint[], statuses text[], started_ats bigint[], tooks bigint[], outcomes text[], replays bigint[], causes text[], errors text[]) RETURNS SETOF bigint
+CREATE FUNCTION public.oncebox_settle(skew bigint, serials bigint[], tokens bigint[], lined bigint[], moves text[], delays bigint[], new_failures bigint[], new_expiries bigint[], new_lone_runs bigint[], new_deferred bigint[], new_passed_on bigint[], statuses text[], started_ats bigint[], tooks bigint[], outcomes text[], replays bigint[], causes text[], errors text[]) RETURNS SETOF bigint
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -325,9 +325,10 @@ BEGIN
         RETURN QUERY
         WITH kept AS (
             UPDATE oncebox_pending p
-            SET (history, failures, expiries, lone_runs, deferred, state, due, token) = (
+            SET (history, failures, expiries, lone_runs, deferred, passed_on, state, due, token) = (
                 SELECT p.history + (outcomes[i] IS NOT NULL)::INT,
                     new_failures[i], new_expiries[i], new_lone_runs[i], new_deferred[i],
+                    new_passed_on[i],
                     CASE WHEN moves[i] = 'hold' THEN 'leased' WHEN moves[i] = 'aside' THEN 'aside'
                         WHEN p.line IS NOT NULL THEN 'blocked'
                         WHEN delays[i] = 0 THEN 'ready' ELSE 'delayed' END,
@@ -568,6 +569,7 @@ CREATE TABLE public.oncebox_pending (
     expiries bigint DEFAULT 0 NOT NULL,
     lone_runs bigint DEFAULT 0 NOT NULL,
     deferred bigint DEFAULT 0 NOT NULL,
+    passed_on bigint DEFAULT 0 NOT NULL,
     line text COLLATE pg_catalog."C",
     version bigint,
     delivery bigint,
@@ -675,11 +677,11 @@ CREATE TABLE public.oncebox_workers (
 --
 
 COPY public.oncebox_attempts (serial, number, status, started_at, took, outcome, replay, line, version, cause, error) FROM stdin;
-1	1	succeeded	1798900000094233	23815	succeeded	\N	\N	\N	\N	\N
-3	1	succeeded	1798900000124219	7370	succeeded	\N	stripesub_1	2	\N	\N
-4	1	dead	1798900000136878	3118	refused	\N	\N	\N	no customer #	no customer 42
-5	1	\N	1798900000143410	2700	postponed	\N	\N	\N	busy	busy
-6	1	\N	1798900000151050	4254	succeeded	\N	\N	\N	\N	\N
+1	1	succeeded	1798900000045079	15003	succeeded	\N	\N	\N	\N	\N
+3	1	succeeded	1798900000063776	1678	succeeded	\N	stripesub_1	2	\N	\N
+4	1	dead	1798900000069019	1412	refused	\N	\N	\N	no customer #	no customer 42
+5	1	\N	1798900000072372	1334	postponed	\N	\N	\N	busy	busy
+6	1	\N	1798900000076503	1308	succeeded	\N	\N	\N	\N	\N
 \.
 
 
@@ -688,18 +690,18 @@ COPY public.oncebox_attempts (serial, number, status, started_at, took, outcome,
 --
 
 COPY public.oncebox_counters (source, minute, received, duplicates, succeeded, dead, unhandled, rejected, last_delivery) FROM stdin;
-stripe	1798900000031987	1	0	0	0	0	0	1798900000025412
-stripe	1798900000043969	0	1	0	0	0	0	1798900000041187
-stripe	1798900000052583	1	0	0	0	0	0	1798900000052040
-stripe	1798900000065581	1	0	0	0	0	0	1798900000065404
-stripe	1798900000068721	1	0	0	0	0	0	1798900000068612
-stripe	1798900000070597	1	0	0	0	0	0	1798900000070496
-stripe	1798900000121203	0	0	1	0	0	0	0
-stripe	1798900000133581	0	0	1	0	0	0	0
-stripe	1798900000140365	0	0	0	1	0	0	0
-stripe	1798900000155647	0	0	1	0	0	0	0
-stripe	1798900000160947	1	0	0	0	0	0	1798900000160771
-stripe	1798900000168119	1	0	0	0	0	0	1798900000167876
+stripe	1798900000014531	1	0	0	0	0	0	1798900000011764
+stripe	1798900000018563	0	1	0	0	0	0	1798900000015920
+stripe	1798900000019989	1	0	0	0	0	0	1798900000019499
+stripe	1798900000022013	1	0	0	0	0	0	1798900000021901
+stripe	1798900000022861	1	0	0	0	0	0	1798900000022735
+stripe	1798900000025781	1	0	0	0	0	0	1798900000025694
+stripe	1798900000061811	0	0	1	0	0	0	0
+stripe	1798900000066385	0	0	1	0	0	0	0
+stripe	1798900000070893	0	0	0	1	0	0	0
+stripe	1798900000078177	0	0	1	0	0	0	0
+stripe	1798900000081155	1	0	0	0	0	0	1798900000080955
+stripe	1798900000092815	1	0	0	0	0	0	1798900000092542
 \.
 
 
@@ -723,13 +725,13 @@ COPY public.oncebox_deliveries (serial, authenticated, query, headers, body) FRO
 --
 
 COPY public.oncebox_events (serial, delivery, received_at, source, tenant, id, dedup_for, retired, kind, order_key, version, span_start, span_end) FROM stdin;
-1	1	1798900000025412	stripe	t	odd	\N	0	paid	\N	\N	\N	\N
-3	3	1798900000052040	stripe		newer	\N	0	\N	sub_1	2	\N	\N
-4	4	1798900000065404	stripe		dead	\N	0	paid	\N	\N	\N	\N
-5	5	1798900000068612	stripe		retrying	\N	0	paid	\N	\N	\N	\N
-6	6	1798900000070496	stripe		replayed	\N	0	paid	\N	\N	\N	\N
-7	7	1798900000160771	stripe		running	\N	0	paid	\N	\N	\N	\N
-8	8	1798900000167876	stripe		late	\N	0	\N	sub_1	1	\N	\N
+1	1	1798900000011764	stripe	t	odd	\N	0	paid	\N	\N	\N	\N
+3	3	1798900000019499	stripe		newer	\N	0	\N	sub_1	2	\N	\N
+4	4	1798900000021901	stripe		dead	\N	0	paid	\N	\N	\N	\N
+5	5	1798900000022735	stripe		retrying	\N	0	paid	\N	\N	\N	\N
+6	6	1798900000025694	stripe		replayed	\N	0	paid	\N	\N	\N	\N
+7	7	1798900000080955	stripe		running	\N	0	paid	\N	\N	\N	\N
+8	8	1798900000092542	stripe		late	\N	0	\N	sub_1	1	\N	\N
 \.
 
 
@@ -738,15 +740,15 @@ COPY public.oncebox_events (serial, delivery, received_at, source, tenant, id, d
 --
 
 COPY public.oncebox_guards (key, fingerprint, generation, idempotency_key, holder, held_since, held_until, in_doubt_since, expires_at, outcome, previous) FROM stdin;
-event1-1798900000025412step	\\x	0	e5fccacb-4f8b-40c2-af5a-15f3b571902e	\N	\N	\N	\N	\N	\\x226f6c6422	\N
-event3-1798900000052040step	\\x	0	dd66c7a7-f06f-4031-a3c2-52a94c3cf817	\N	\N	\N	\N	\N	\\x226f6c6422	\N
-event4-1798900000065404step	\\x	0	6f4979a2-e2bb-46c4-bb94-e2d87e5f5637	\N	\N	\N	\N	\N	\\x226f6c6422	\N
-event5-1798900000068612step	\\x	0	7e68943f-fb32-4a35-af69-88b0c8f429e5	\N	\N	\N	\N	\N	\\x226f6c6422	\N
-event6-1798900000070496step	\\x	0	2b5c90c5-2006-442b-b4f4-6c8c0453fde4	\N	\N	\N	\N	\N	\\x226f6c6422	\N
-event7-1798900000160771step	\\x	0	99f8cbe8-5d83-4db1-b3bc-5713cc827779	\N	\N	\N	\N	\N	\\x226f6c6422	\N
-businessorder-1receipt	\\x	0	60f186c2-3329-4a4a-af1b-a4489f276270	\N	\N	\N	\N	\N	\\x37	\N
-onceemail	\\x	0	4fb9448c-423d-45b4-9f80-946cdd910ffe	\N	\N	\N	1798900000234696	\N	\N	\N
-outboundstripeorder-1	\\x2663953c813e68f6bbdb21b5f4b53677dfcb67f3ab300a8d56fd9bfb61bcd9dc	0	ad184b65-a353-48a0-9df7-b6d96ecdef44	\N	\N	\N	\N	\N	\\x7b227265667573616c223a6e756c6c2c22726573706f6e7365223a7b22737461747573223a3230302c2268656164657273223a5b5d2c22636f6d706c657465223a747275652c226f726967696e223a227265706c79227d7d0a226f6c6422	\N
+event1-1798900000011764step	\\x	0	aa536900-52cc-434f-a939-0420eb3c4535	\N	\N	\N	\N	\N	\\x226f6c6422	\N
+event3-1798900000019499step	\\x	0	47894858-9a46-4f14-b184-be28c2a003e2	\N	\N	\N	\N	\N	\\x226f6c6422	\N
+event4-1798900000021901step	\\x	0	44cb4775-5e53-40a5-a407-f776f23e5f43	\N	\N	\N	\N	\N	\\x226f6c6422	\N
+event5-1798900000022735step	\\x	0	c6d0419b-9056-459c-b137-5e1f9dab0cd5	\N	\N	\N	\N	\N	\\x226f6c6422	\N
+event6-1798900000025694step	\\x	0	a0741132-a059-49f4-8734-feaebe5e6b71	\N	\N	\N	\N	\N	\\x226f6c6422	\N
+event7-1798900000080955step	\\x	0	eeeb31ae-ed18-4ca9-afa0-9453512ecc6a	\N	\N	\N	\N	\N	\\x226f6c6422	\N
+businessorder-1receipt	\\x	0	ca886762-1d2a-4599-88d5-c8fd56f1f8bf	\N	\N	\N	\N	\N	\\x37	\N
+onceemail	\\x	0	a563e4f8-4d85-4add-b1dc-0fb92111a798	\N	\N	\N	1798900000124558	\N	\N	\N
+outboundstripeorder-1	\\x2663953c813e68f6bbdb21b5f4b53677dfcb67f3ab300a8d56fd9bfb61bcd9dc	0	6c5f6d04-e0a8-4c6b-9a35-ba575768d62f	\N	\N	\N	\N	\N	\\x7b227265667573616c223a6e756c6c2c22726573706f6e7365223a7b22737461747573223a3230302c2268656164657273223a5b5d2c22636f6d706c657465223a747275652c226f726967696e223a227265706c79227d7d0a226f6c6422	\N
 \.
 
 
@@ -755,8 +757,8 @@ outboundstripeorder-1	\\x2663953c813e68f6bbdb21b5f4b53677dfcb67f3ab300a8d56fd9
 --
 
 COPY public.oncebox_journal (api, name, number, written_at, entry) FROM stdin;
-stripe	order-1	1	1798900000293373	{"note":"sending","number":1,"target":"call","key":"ad184b65-a353-48a0-9df7-b6d96ecdef44","key_lifetime":{"secs":86400,"nanos":0},"timeout":{"secs":30,"nanos":0},"settling":{"secs":60,"nanos":0}}
-stripe	order-1	2	1798900000302661	{"note":"answered","number":1,"status":null,"detail":"returned a result","verdict":"done","retry_after":{"secs":0,"nanos":0},"decision":"finish"}
+stripe	order-1	1	1798900000128749	{"note":"sending","number":1,"target":"call","key":"6c5f6d04-e0a8-4c6b-9a35-ba575768d62f","key_lifetime":{"secs":86400,"nanos":0},"timeout":{"secs":30,"nanos":0},"settling":{"secs":60,"nanos":0}}
+stripe	order-1	2	1798900000130673	{"note":"answered","number":1,"status":null,"detail":"returned a result","verdict":"done","retry_after":{"secs":0,"nanos":0},"decision":"finish"}
 \.
 
 
@@ -765,7 +767,7 @@ stripe	order-1	2	1798900000302661	{"note":"answered","number":1,"status":null,"d
 --
 
 COPY public.oncebox_operations (api, name, progress, entries, stamp, started_at, updated_at, outcome) FROM stdin;
-stripe	order-1	done	2	-2541900093373118369	1798900000293373	1798900000302661	\\x7b227265667573616c223a6e756c6c2c22726573706f6e7365223a7b22737461747573223a3230302c2268656164657273223a5b5d2c22636f6d706c657465223a747275652c226f726967696e223a227265706c79227d7d0a226f6c6422
+stripe	order-1	done	2	8395900193552231768	1798900000128749	1798900000130673	\\x7b227265667573616c223a6e756c6c2c22726573706f6e7365223a7b22737461747573223a3230302c2268656164657273223a5b5d2c22636f6d706c657465223a747275652c226f726967696e223a227265706c79227d7d0a226f6c6422
 \.
 
 
@@ -781,11 +783,11 @@ COPY public.oncebox_paused (source) FROM stdin;
 -- Data for Name: oncebox_pending; Type: TABLE DATA; Schema: public; Owner: -
 --
 
-COPY public.oncebox_pending (serial, source, tenant, state, due, token, replay, history, failures, expiries, lone_runs, deferred, line, version, delivery, bytes) FROM stdin;
-5	stripe		delayed	1798903600147564	\N	0	1	0	0	0	3600000000	\N	\N	5	31
-7	stripe		leased	1798900020163076	-755015805780611976	0	0	0	0	0	0	\N	\N	7	30
-8	stripe		ready	0	\N	0	0	0	0	0	0	stripesub_1	1	8	39
-6	stripe		held	0	\N	1	1	0	0	0	0	\N	\N	\N	\N
+COPY public.oncebox_pending (serial, source, tenant, state, due, token, replay, history, failures, expiries, lone_runs, deferred, passed_on, line, version, delivery, bytes) FROM stdin;
+5	stripe		delayed	1798903600074206	\N	0	1	0	0	0	3600000000	0	\N	\N	5	31
+7	stripe		leased	1798900020089288	3113367387985220638	0	0	0	0	0	0	0	\N	\N	7	30
+8	stripe		ready	0	\N	0	0	0	0	0	0	0	stripesub_1	1	8	39
+6	stripe		held	0	\N	1	1	0	0	0	0	0	\N	\N	\N	\N
 \.
 
 
@@ -802,7 +804,7 @@ COPY public.oncebox_rejections (minute, source, code, requests, last_at, cause) 
 --
 
 COPY public.oncebox_replays (id, phase, stamp, started_at, last_serial, cursor, selected, restored, next_due, redo, request) FROM stdin;
-1	feeding	-4098725217462765802	1798900000170543	8	6	1	0	0	[]	{"filter":{"source":null,"tenant":null,"ids":["replayed"],"serials":null,"status":null,"cause":null,"since":null,"until":null,"before":null},"redo":[],"per_second":null,"by":null,"reason":"a bug"}
+1	feeding	-8155570905862227251	1798900000094347	8	6	1	0	0	[]	{"filter":{"source":null,"tenant":null,"ids":["replayed"],"serials":null,"status":null,"cause":null,"since":null,"until":null,"before":null},"redo":[],"per_second":null,"by":null,"reason":"a bug"}
 \.
 
 
@@ -948,6 +950,13 @@ ALTER TABLE ONLY public.oncebox_schema
 
 ALTER TABLE ONLY public.oncebox_workers
     ADD CONSTRAINT oncebox_workers_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: oncebox_attempts_reopened; Type: INDEX; Schema: public; Owner: -
+--
+
+CREATE INDEX oncebox_attempts_reopened ON public.oncebox_attempts USING btree (line, version) WHERE ((line IS NOT NULL) AND (outcome = 'succeeded'::text) AND (status IS NULL));
 
 
 --
