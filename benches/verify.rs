@@ -60,7 +60,7 @@ fn body(size: usize) -> Bytes {
         (r#"{"id":"evt_1MqqbKLt4dXK03v5","data":["#, r#"{}],"type":"invoice.paid"}"#);
     let line = r#"{"id":"il_1Nzo1ZGgdF1VjufL","amount":4200,"currency":"eur","description":"Sample order"},"#;
     let room = size - start.len() - end.len();
-    format!("{start}{:room$}{end}", line.repeat(room / line.len())).into()
+    [start, &line.repeat(room / line.len()), &" ".repeat(room % line.len()), end].concat().into()
 }
 
 fn shared<M: Mac + KeyInit + Clone + 'static>(name: &str, prefix: &str, body: Bytes) -> Case {
