@@ -63,7 +63,9 @@ impl Command {
         let pool = pool.test_before_acquire(false).connect(&store.url).await?;
         let peer = Arc::new(P::open(pool.clone(), self.workload).await?);
         let report = self.workload.run(&peer, front::serve(&peer), store, self.options).await?;
-        let shortcuts = "SELECT (SELECT COUNT(*) FROM pg_class WHERE relpersistence = 'u') + COUNT(*)
+        // pgmq has an unlogged table for a feature that is not in use, so only those with data count.
+        let shortcuts = "SELECT COUNT(*) + (SELECT COUNT(*) FROM pg_class WHERE relpersistence = 'u'
+                             AND relkind = 'r' AND pg_relation_size(oid) > 0)
                          FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting <> 'on'";
         ensure!(count(&pool, shortcuts).await? == 0, "its commits are not durable");
         Ok(report)
