@@ -63,9 +63,9 @@ impl Command {
         let pool = pool.test_before_acquire(false).connect(&store.url).await?;
         let peer = Arc::new(P::open(pool.clone(), self.workload).await?);
         let report = self.workload.run(&peer, front::serve(&peer), store, self.options).await?;
-        // pgmq has an unlogged table for a feature that is not in use, so only those with data count.
+        // Unlogged tables may stand empty, as one of pgmq's does, or hold River's elected leader.
         let shortcuts = "SELECT COUNT(*) + (SELECT COUNT(*) FROM pg_class WHERE relpersistence = 'u'
-                             AND relkind = 'r' AND pg_relation_size(oid) > 0)
+                             AND relkind = 'r' AND relname <> 'river_leader' AND pg_relation_size(oid) > 0)
                          FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting <> 'on'";
         ensure!(count(&pool, shortcuts).await? == 0, "its commits are not durable");
         Ok(report)
