@@ -179,7 +179,9 @@ impl Rules {
         now: SystemTime,
     ) -> Result<(), Rejection> {
         let (Some(timestamp), Some(tolerance)) = (&self.timestamp, self.tolerance) else {
-            return Ok(());
+            // Where the body follows the time directly, a digit could move from one to the other.
+            let is_cut_short = time.is_some_and(|time| time.as_secs() < 1_000_000_000);
+            return if is_cut_short { Err(Rejection::Mismatch) } else { Ok(()) };
         };
         let time = match (time, timestamp.field()) {
             (None, Some(field)) => timestamp.parse(&reading.require(field)?)?,

@@ -245,3 +245,18 @@ fn gitlabs_signed_id_cannot_be_moved_out_of_its_dedup_key() {
     request.headers_mut().insert("svix-id", id);
     assert!(gitlab.verify((&request).into(), now).is_err());
 }
+
+#[test]
+fn a_digit_cannot_move_from_an_unchecked_time_into_the_body() {
+    use oncebox::verify::{Draft, Verifier};
+
+    let scheme = Scheme::new("acme").signature(Signature::header("Mac")).signs("{timestamp}{body}");
+    let scheme = scheme.timestamp(oncebox::verify::Timestamp::header("Time")).without_tolerance();
+    let acme = scheme.with_secrets("key").unwrap();
+    let now = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_779_999_999);
+    let mut request = acme.sign(&Draft::new("[]", now)).unwrap();
+    assert!(acme.verify((&request).into(), now).is_ok());
+    request.headers_mut().insert("time", "177999999".parse().unwrap());
+    *request.body_mut() = "9[]".into();
+    assert!(acme.verify((&request).into(), now).is_err());
+}
