@@ -222,9 +222,9 @@ fn a_tenant_is_covered_only_where_it_is_signed() {
 
 #[test]
 fn a_token_in_a_signed_url_is_not_stored() {
-    use oncebox::verify::{Draft, Outcome, Verifier};
+    use oncebox::verify::{Draft, Outcome};
 
-    let scheme = oncebox::providers::scheme("square").unwrap();
+    let scheme = providers::scheme("square").unwrap();
     let square =
         scheme.public_url("https://example.com/hook?shop=1&token=S").with_secrets("key").unwrap();
     let now = std::time::SystemTime::now();
@@ -235,9 +235,9 @@ fn a_token_in_a_signed_url_is_not_stored() {
 
 #[test]
 fn gitlabs_signed_id_cannot_be_moved_out_of_its_dedup_key() {
-    use oncebox::verify::{Draft, Verifier};
+    use oncebox::verify::Draft;
 
-    let gitlab = oncebox::providers::gitlab("whsec_c2VjcmV0IHNlY3JldCBzZWNyZXQgc2VjcmV0").unwrap();
+    let gitlab = providers::gitlab("whsec_c2VjcmV0IHNlY3JldCBzZWNyZXQgc2VjcmV0").unwrap();
     let now = std::time::SystemTime::now();
     let mut request = gitlab.sign(&Draft::new("{}", now)).unwrap();
     assert!(gitlab.verify((&request).into(), now).is_ok());
@@ -248,10 +248,10 @@ fn gitlabs_signed_id_cannot_be_moved_out_of_its_dedup_key() {
 
 #[test]
 fn a_digit_cannot_move_from_an_unchecked_time_into_the_body() {
-    use oncebox::verify::{Draft, Verifier};
+    use oncebox::verify::Draft;
 
     let scheme = Scheme::new("acme").signature(Signature::header("Mac")).signs("{timestamp}{body}");
-    let scheme = scheme.timestamp(oncebox::verify::Timestamp::header("Time")).without_tolerance();
+    let scheme = scheme.timestamp(Timestamp::header("Time")).without_tolerance();
     let acme = scheme.with_secrets("key").unwrap();
     let now = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_779_999_999);
     let mut request = acme.sign(&Draft::new("[]", now)).unwrap();
